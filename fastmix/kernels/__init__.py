@@ -1,0 +1,25 @@
+"""All of the Numba. Arrays and named tuples go in and arrays come out; no estimator is known."""
+
+from .covariance import FLOORED, SINGULAR, Covariances, Safeguards
+from .inputs import Gaussians, Rows, readable
+from .passes import Request, Totals, run_pass, run_update
+from .records import Array
+from .threads import openmp_limit, quiet_blas, thread_count
+
+__all__ = [
+    "FLOORED",
+    "SINGULAR",
+    "Array",
+    "Covariances",
+    "Gaussians",
+    "Request",
+    "Rows",
+    "Safeguards",
+    "Totals",
+    "openmp_limit",
+    "quiet_blas",
+    "readable",
+    "run_pass",
+    "run_update",
+    "thread_count",
+]

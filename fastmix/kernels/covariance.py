@@ -1,0 +1,163 @@
+"""The covariance update: penalty, ridge, eigenvalue floor and factorisation."""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import types
+from numba.extending import get_cython_function_address
+
+from .jit.pointers import call_lapack, restored
+from .jit.policy import helper
+from .records import Array, array, f8, intp, record, task
+
+PLAIN, FLOORED, SINGULAR = range(3)
+
+_POTRF, _TRTRI, _POTRI, _SYEV = range(4)
+# LAPACK's upper triangle is the lower one of a C-ordered matrix.
+_LOWER, _NON_UNIT, _VECTORS = ord("U"), ord("N"), ord("V")
+_WORK_ROWS = 36
+
+
+class Safeguards(NamedTuple):
+    """What keeps a covariance from collapsing. `floor` is all positive or all 0."""
+
+    penalty: float
+    ridge: Array  # (d,)
+    floor: Array  # (d,)
+
+
+class Covariances(NamedTuple):
+    """M = K covariances, or M = 1 for a tied one."""
+
+    matrices: Array  # (M, d, d)
+    factors: Array  # (M, d, d) lower triangles L, with L'L the precision
+    log_dets: Array  # (M,), log det L
+    status: Array  # (M,), PLAIN, FLOORED or SINGULAR
+
+
+class Update(NamedTuple):
+    counts: Array  # (K,)
+    scatter: Array  # (M, d, d)
+    safeguards: Safeguards
+    result: Covariances
+    work: Array  # (threads, _WORK_ROWS * d)
+    lapack: Array  # addresses
+
+
+UPDATE = record(
+    Update,
+    array(f8, 1, readonly=True),
+    array(f8, 3, readonly=True),
+    record(Safeguards, f8, *[array(f8, 1, readonly=True)] * 2),
+    record(Covariances, array(f8, 3), array(f8, 3), array(f8, 1), array(types.uint8, 1)),
+    array(f8, 2),
+    array(intp, 1),
+)
+
+
+@functools.cache
+def _lapack() -> Array:
+    names = "dpotrf", "dtrtri", "dpotri", "dsyev"
+    addresses = [get_cython_function_address("scipy.linalg.cython_lapack", name) for name in names]
+    return np.array(addresses, np.intp)
+
+
+def new_update(counts: Array, scatter: Array, safeguards: Safeguards, n_threads: int) -> Update:
+    """The work of `update_covariances`, with room for its result."""
+    m, d = scatter.shape[0], scatter.shape[2]
+    result = Covariances(
+        np.empty(scatter.shape), np.empty(scatter.shape), np.empty(m), np.empty(m, np.uint8)
+    )
+    work = np.empty((n_threads, _WORK_ROWS * d))
+    return Update(counts, scatter, safeguards, result, work, _lapack())
+
+
+@helper
+def _cholesky(update: Update, matrix: Array, floors: float, out: Array) -> bool:
+    """Factor ``matrix + floors * diag(floor)`` into ``out``; False if it is not definite."""
+    d, floor = len(matrix), update.safeguards.floor
+    for i in range(d):
+        for j in range(d):
+            out[i, j] = matrix[i, j] if j <= i else 0.0
+        out[i, i] += floors * floor[i]
+    info = call_lapack(update.lapack[_POTRF], _LOWER, d, out, d)
+    return info == 0 and math.isfinite(out[d - 1, d - 1])
+
+
+@helper
+def _raise_to_floor(update: Update, matrix: Array, vectors: Array, work: Array) -> bool:
+    """Raise the eigenvalues of S, in the floor's units, to 1, given the factor of S + floor.
+
+    The eigenvalues of the inverse of S + I lie in (0, 1], so the few that matter are found to full
+    precision however wide S is in other directions.
+    """
+    d, floor = len(matrix), update.safeguards.floor
+    call_lapack(update.lapack[_POTRI], _LOWER, d, vectors, d)
+    for i in range(d):
+        for j in range(i + 1):
+            vectors[i, j] *= math.sqrt(floor[i]) * math.sqrt(floor[j])
+    values, rest = work[:d], work[d:]
+    if call_lapack(update.lapack[_SYEV], _VECTORS, _LOWER, d, vectors, d, values, rest, len(rest)):
+        return False
+    for v in range(d):
+        if values[v] > 0.5:
+            for i in range(d):
+                vectors[v, i] *= math.sqrt((2 - 1 / values[v]) * floor[i])
+            for i in range(d):
+                for j in range(d):
+                    matrix[i, j] += vectors[v, i] * vectors[v, j]
+    return True
+
+
+@helper
+def _floor_and_factor(update: Update, matrix: Array, factor: Array, work: Array) -> int:
+    status = PLAIN
+    # A Cholesky factorisation shows that the floor does not bind, at a fraction of the cost.
+    if update.safeguards.floor[0] > 0 and not _cholesky(update, matrix, -1.0, factor):
+        status = FLOORED
+        if not (
+            _cholesky(update, matrix, 1.0, factor) and _raise_to_floor(update, matrix, factor, work)
+        ):
+            return SINGULAR
+    if not _cholesky(update, matrix, 0.0, factor):
+        return SINGULAR
+    call_lapack(update.lapack[_TRTRI], _LOWER, _NON_UNIT, len(factor), factor, len(factor))
+    return status
+
+
+@helper
+def _estimate(update: Update, m: int, slack: float) -> None:
+    """(C + penalty I) / N + ridge, with the diagonal raised by the fraction ``slack``."""
+    counts, scatter, matrix = update.counts, update.scatter, update.result.matrices[m]
+    sharing, count = len(counts) // len(scatter), 0.0
+    for k in range(m, m + sharing):
+        count += counts[k]
+    for i in range(len(matrix)):
+        for j in range(len(matrix)):
+            matrix[i, j] = scatter[m, i, j] / count
+        variance = max(matrix[i, i], 0.0) + sharing * update.safeguards.penalty / count
+        matrix[i, i] = variance * (1 + slack) + update.safeguards.ridge[i]
+
+
+@task
+def update_covariances() -> Any:
+    def run(work: int, thread: int, n_threads: int) -> None:
+        update = restored(work, UPDATE)
+        result, guards = update.result, update.safeguards
+        guarded = guards.penalty > 0 or guards.ridge[0] > 0 or guards.floor[0] > 0
+        for m in range(thread, len(result.status), n_threads):
+            factor, slack = result.factors[m], 0.0
+            while True:
+                _estimate(update, m, slack)
+                status = _floor_and_factor(update, result.matrices[m], factor, update.work[thread])
+                # A safeguard makes the matrix definite, so only rounding can have failed it.
+                if status != SINGULAR or not guarded or slack > 1e-5:
+                    break
+                slack = max(10 * slack, 1e-14)
+            result.status[m], result.log_dets[m] = status, 0.0
+            for i in range(len(factor)):
+                result.log_dets[m] += math.log(factor[i, i])
+
+    return run

@@ -1,0 +1,93 @@
+"""The one compile policy: options, laziness and the disk cache."""
+
+import contextlib
+import functools
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.core import caching, config
+from numba.core.registry import cpu_target
+
+from .target import GEOMETRY
+
+# No fastmath: a weight of 0 has log -inf, and a NaN must reach the result to be reported.
+_OPTIONS = {"error_model": "numpy", "nogil": True, "no_cfunc_wrapper": True}
+# Code that Python never calls needs no wrapper and, as it allocates nothing, no reference counts.
+_INTERNAL = {**_OPTIONS, "no_cpython_wrapper": True, "_nrt": False}
+
+#: Decorates a piece of a kernel, which is inlined into its callers.
+helper: Callable[[Callable[..., Any]], Any] = numba.njit(forceinline=True, **_INTERNAL)
+
+# Addresses are handed out as plain integers, so the code behind them must never be freed.
+_loaded: list[Any] = []
+
+
+class _BestEffortCache(caching.FunctionCache):
+    """A cache on a full or read-only disk costs a compilation, not the fit."""
+
+    def _guard_against_spurious_io_errors(self) -> Any:
+        return contextlib.suppress(OSError)
+
+
+@functools.cache
+def _build_id() -> str:
+    """All that the machine code depends on: Numba itself only watches the caller's file."""
+    machine = cpu_target.target_context.codegen().magic_tuple()
+    digest = hashlib.sha256(repr((machine, GEOMETRY, config.BOUNDSCHECK)).encode())
+    for source in sorted(Path(__file__).parents[1].rglob("*.py")):
+        digest.update(source.read_bytes())
+    return digest.hexdigest()[:12]
+
+
+def _compile(function: Any, signature: Any, variant: tuple[Any, ...], **options: Any) -> Any:
+    # One name per variant: the cache index has no lock, so it must never hold two signatures.
+    name = function.__qualname__.split(".")[0]
+    function.__qualname__ = "_".join([name, *map(str, variant), _build_id()])
+    dispatcher = numba.njit(**options)(function)
+    with contextlib.suppress(RuntimeError):  # raised when no cache folder can be written
+        dispatcher._cache = _BestEffortCache(function)
+    dispatcher.compile(signature)
+    _loaded.append(dispatcher)
+    (result,) = dispatcher.overloads.values()
+    return result
+
+
+def entry(signature: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Turn a factory of functions into one of kernels that Python calls, compiled on first use.
+
+    ``signature`` gives the Numba signature for the factory's arguments. Calls skip Numba's
+    dispatcher, which would want a signature for every read-only flag, so they must match it.
+    """
+
+    def decorate(factory: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.cache
+        def build(*variant: Any) -> Any:
+            return _compile(factory(*variant), signature(*variant), variant, **_OPTIONS).entry_point
+
+        return build
+
+    return decorate
+
+
+def addressed(
+    signature: Callable[..., Any], parallel: bool = False
+) -> Callable[[Callable[..., Any]], Callable[..., int]]:
+    """Like `entry`, but for kernels that other kernels call: the factory returns an address.
+
+    Numba optimises a callee again inside each caller. A call by address does not, so every stage
+    is compiled once however many passes use it.
+    """
+    options = {**_OPTIONS, "parallel": True} if parallel else _INTERNAL
+
+    def decorate(factory: Callable[..., Any]) -> Callable[..., int]:
+        @functools.cache
+        def build(*variant: Any) -> int:
+            result = _compile(factory(*variant), signature(*variant), variant, **options)
+            return result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
+
+        return build
+
+    return decorate

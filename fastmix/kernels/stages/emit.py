@@ -1,0 +1,71 @@
+"""Stages that write results for each row."""
+
+from typing import Any
+
+from ..jit.grid import total, zeros
+from ..jit.memory import lanes, load, store
+from ..jit.policy import helper
+from ..jit.target import STRIP
+from ..jit.transcendental import log
+from ..records import LOG_LIKELIHOOD, LOG_PROB, R_LOG_R, TEMPORARY, WEIGHT, Array, Job, Span, Sums, Tile, stage
+from .assign import likeliest
+
+
+@stage
+def emit_table(precision: str) -> Any:
+    """Write ``tile.r``, whether it holds log densities or responsibilities."""
+
+    def run(job: Job, tile: Tile, sums: Sums, span: Span) -> None:
+        r, values = tile.r, job.output.values
+        for t in range(span.size):
+            row = values[span.start + t]
+            for k in range(len(r)):
+                row[k] = r[k, t]
+
+    return run
+
+
+@stage
+def emit_log_prob(precision: str) -> Any:
+    def run(job: Job, tile: Tile, sums: Sums, span: Span) -> None:
+        values, per_row = job.output.values, tile.per_row
+        for t in range(span.size):
+            values[span.start + t, 0] = per_row[LOG_PROB, t]
+
+    return run
+
+
+@stage
+def find_likeliest(precision: str) -> Any:
+    """Write labels if they are wanted, and tally the peaks so that a bad value shows."""
+
+    def run(job: Job, tile: Tile, sums: Sums, span: Span) -> None:
+        r, per_row, labels = tile.r, tile.per_row, job.output.labels
+        peaks = zeros(r, 1, STRIP)
+        for t in range(0, span.padded, STRIP * lanes(r)):
+            winner, peak = likeliest(r, t)
+            store(per_row, TEMPORARY, t, winner)
+            peaks += peak
+        sums.tallies[0, len(r) + LOG_LIKELIHOOD] += total(peaks)
+        if len(labels):
+            for t in range(span.size):
+                labels[span.start + t] = int(per_row[TEMPORARY, t])
+
+    return run
+
+
+@stage
+def tally_certainty(precision: str) -> Any:
+    """Sum weight * log(largest responsibility), in the place of sum r log r."""
+
+    def run(job: Job, tile: Tile, sums: Sums, span: Span) -> None:
+        r, per_row = tile.r, tile.per_row
+        running = zeros(r, 1, STRIP)
+        for t in range(0, span.padded, STRIP * lanes(r)):
+            norm = zeros(r, 1, STRIP)  # the softmax left 1 for the largest
+            for k in range(len(r)):
+                norm += load(r, k, t, 1, STRIP)
+            running += load(per_row, WEIGHT, t, 1, STRIP) * log(norm)
+        sums.tallies[0, len(r) + R_LOG_R] -= total(running)
+
+    return run

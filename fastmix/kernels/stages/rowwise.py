@@ -1,0 +1,106 @@
+"""Moments with vectors that run across the columns, over the rows that matter and no others.
+
+This suits a component that holds few of a tile's rows, and any component of wide data, whose
+lanes would not fit in cache. ``tile.spare`` holds the tile row by row, then one component's rows,
+centred and scaled by the roots of their responsibilities.
+"""
+
+from typing import Any
+
+from ..jit.grid import bits, count_bits, fma, lowest_bit, sqrt, transposed, zeros
+from ..jit.memory import add_to, fetch, lanes, load, put, spread, store, tile_rows
+from ..jit.policy import helper
+from ..jit.target import STRIP, TALL
+from ..records import TEMPORARY, UNSUMMED, Array, Job, Span, Sums, Tile, stage
+
+
+@helper
+def _count_members(r: Array, k: int, n_rows: int) -> int:
+    count = 0
+    for t in range(0, n_rows, STRIP * lanes(r)):
+        count += count_bits(bits(load(r, k, t, 1, STRIP) > 0.0))
+    return count
+
+
+@helper
+def _list_members(tile: Tile, k: int, n_rows: int) -> None:
+    """Write the component's rows to ``indices``, and their roots to the temporary row."""
+    r, per_row, indices, count = tile.r, tile.per_row, tile.indices, 0
+    for t in range(0, n_rows, STRIP * lanes(r)):
+        members = bits(load(r, k, t, 1, STRIP) > 0.0)
+        while members:
+            row = t + lowest_bit(members)
+            indices[count], per_row[TEMPORARY, count] = row, r[k, row]
+            members &= members - 1
+            count += 1
+    for m in range(0, count, lanes(r)):
+        store(per_row, TEMPORARY, m, sqrt(load(per_row, TEMPORARY, m, 1, 1)))
+
+
+@helper
+def _pack(tile: Tile, sums: Sums, centres: Array, k: int, count: int, diagonal: bool) -> None:
+    spare, per_row, indices, packed = tile.spare, tile.per_row, tile.indices, tile_rows(tile.x)
+    for j in range(0, len(tile.x), lanes(spare)):
+        centre = fetch(centres, k, j, 1, 1)
+        first = squares = zeros(spare, 1, 1)
+        for m in range(count):
+            root = spread(per_row, TEMPORARY, m, 1, 1)
+            scaled = (fetch(spare, indices[m], j, 1, 1) - centre) * root
+            first = fma(scaled, root, first)
+            if diagonal:
+                squares = fma(scaled, scaled, squares)
+            else:
+                put(spare, packed + m, j, scaled)
+        add_to(sums.first, k, j, first)
+        if diagonal:
+            add_to(sums.second, k, j, squares)
+
+
+@helper
+def _add_block(spare: Array, count: int, second: Array, top: int, i: int, j: int, n: int) -> None:
+    """Add the products of TALL columns from i with n vectors of columns from j."""
+    products = zeros(spare, TALL, n)
+    for m in range(tile_rows(spare), tile_rows(spare) + count):
+        left = transposed(spread(spare, m, i, 1, TALL))
+        products = fma(left, fetch(spare, m, j, 1, n), products)
+    add_to(second, top + i, j, products)
+
+
+@helper
+def _add_lower_triangle(spare: Array, count: int, second: Array, top: int, d: int) -> None:
+    step = lanes(spare)
+    for j in range(0, d, 3 * step):
+        for i in range(j - j % TALL, d, TALL):
+            reach = i + TALL - j
+            if reach <= step:
+                _add_block(spare, count, second, top, i, j, 1)
+            elif reach <= 2 * step:
+                _add_block(spare, count, second, top, i, j, 2)
+            else:
+                _add_block(spare, count, second, top, i, j, 3)
+
+
+@stage
+def rowwise_moments(precision: str, diagonal: bool) -> Any:
+    """Sum the components that have few enough rows here, and mark them as done."""
+
+    def run(job: Job, tile: Tile, sums: Sums, span: Span) -> None:
+        x, spare, centres, copied = tile.x, tile.spare, job.model.centres, False
+        for k in range(span.first, span.stop):
+            if tile.masses[UNSUMMED, k] == 0:
+                continue
+            count = _count_members(tile.r, k, span.padded)
+            if count > job.schedule.sparse_limit:
+                continue
+            if not copied:
+                for t in range(span.size):
+                    for j in range(len(x)):
+                        spare[t, j] = x[j, t]
+                copied = True
+            _list_members(tile, k, span.padded)
+            _pack(tile, sums, centres, k, count, diagonal)
+            if not diagonal:
+                _add_lower_triangle(spare, count, sums.second, k * centres.shape[1], len(x))
+            tile.masses[UNSUMMED, k] = 0.0
+
+    return run
