@@ -4,6 +4,7 @@ from .covariance import FLOORED, SINGULAR, Covariances, Safeguards
 from .inputs import Gaussians, Rows, readable
 from .passes import Request, Totals, run_pass, run_update
 from .records import Array
+from .seeding import seed_rows
 from .threads import openmp_limit, quiet_blas, thread_count
 
 __all__ = [
@@ -21,5 +22,6 @@ __all__ = [
     "readable",
     "run_pass",
     "run_update",
+    "seed_rows",
     "thread_count",
 ]

@@ -21,11 +21,15 @@ _WORK_ROWS = 36
 
 
 class Safeguards(NamedTuple):
-    """What keeps a covariance from collapsing. `floor` is all positive or all 0."""
+    """What keeps a covariance from collapsing. Each is all positive or all 0."""
 
-    penalty: float
+    penalty: Array  # (d,)
     ridge: Array  # (d,)
     floor: Array  # (d,)
+
+    @classmethod
+    def none(cls, d: int) -> "Safeguards":
+        return cls(*[np.zeros(d)] * 3)
 
 
 class Covariances(NamedTuple):
@@ -50,7 +54,7 @@ UPDATE = record(
     Update,
     array(f8, 1, readonly=True),
     array(f8, 3, readonly=True),
-    record(Safeguards, f8, *[array(f8, 1, readonly=True)] * 2),
+    record(Safeguards, *[array(f8, 1, readonly=True)] * 3),
     record(Covariances, array(f8, 3), array(f8, 3), array(f8, 1), array(types.uint8, 1)),
     array(f8, 2),
     array(intp, 1),
@@ -129,7 +133,7 @@ def _floor_and_factor(update: Update, matrix: Array, factor: Array, work: Array)
 
 @helper
 def _estimate(update: Update, m: int, slack: float) -> None:
-    """(C + penalty I) / N + ridge, with the diagonal raised by the fraction ``slack``."""
+    """(C + penalty) / N + ridge, with the diagonal raised by the fraction ``slack``."""
     counts, scatter, matrix = update.counts, update.scatter, update.result.matrices[m]
     sharing, count = len(counts) // len(scatter), 0.0
     for k in range(m, m + sharing):
@@ -137,7 +141,7 @@ def _estimate(update: Update, m: int, slack: float) -> None:
     for i in range(len(matrix)):
         for j in range(len(matrix)):
             matrix[i, j] = scatter[m, i, j] / count
-        variance = max(matrix[i, i], 0.0) + sharing * update.safeguards.penalty / count
+        variance = max(matrix[i, i], 0.0) + sharing * update.safeguards.penalty[i] / count
         matrix[i, i] = variance * (1 + slack) + update.safeguards.ridge[i]
 
 
@@ -146,7 +150,7 @@ def update_covariances() -> Any:
     def run(work: int, thread: int, n_threads: int) -> None:
         update = restored(work, UPDATE)
         result, guards = update.result, update.safeguards
-        guarded = guards.penalty > 0 or guards.ridge[0] > 0 or guards.floor[0] > 0
+        guarded = guards.penalty[0] > 0 or guards.ridge[0] > 0 or guards.floor[0] > 0
         for m in range(thread, len(result.status), n_threads):
             factor, slack = result.factors[m], 0.0
             while True:

@@ -49,6 +49,8 @@ class Rows:
         Whether NaN marks a missing value.
     name : str
         What an error calls these rows.
+    index : int
+        The block's place among those of its source.
     """
 
     def __init__(
@@ -59,9 +61,11 @@ class Rows:
         given: Array | None = None,
         allow_missing: bool = False,
         name: str = "X",
+        index: int = 0,
     ) -> None:
         self.X, self.weights, self.labels, self.given = X, weights, labels, given
         self.allow_missing, self.name, self.element = allow_missing, name, _name(X.dtype)
+        self.index = index
         self.top_label = -1 if labels is None else int(labels.max(initial=-1))
         self.total_weight = float(len(X) if weights is None else weights.sum())
         self.input = Input(
@@ -119,7 +123,9 @@ def _cutoffs(gaussians: Gaussians, precision: str) -> Array:
 def holes_table(gaussians: Gaussians) -> Array:
     """Means and precisions by column, padded to whole vectors of components."""
     n_components = len(gaussians.means)
-    precisions = (gaussians.factors.transpose(0, 2, 1) @ gaussians.factors).reshape(n_components, -1)
+    precisions = (gaussians.factors.transpose(0, 2, 1) @ gaussians.factors).reshape(
+        n_components, -1
+    )
     order = np.arange(n_components + -n_components % (VECTOR_BYTES // 8)) % n_components
     return np.ascontiguousarray(np.hstack([gaussians.means, precisions])[order].T)
 
@@ -139,7 +145,7 @@ def kernel_model(
         padded, unpadded = np.zeros((len(means), padded_width)), padded
         padded[:, : means.shape[1]] = unpadded
     if gaussians.form == "tied":
-        origin = means[None, gaussians.constants.argmax()].astype(precision)
+        origin = padded[None, gaussians.constants.argmax(), : means.shape[1]].astype(precision)
         means = (means - origin) @ factors[0].T
     cutoffs = np.full(len(means), -np.inf) if exact else _cutoffs(gaussians, precision)
     factors = factors.reshape(-1, factors.shape[2])

@@ -45,7 +45,7 @@ class Request(NamedTuple):
 
 @functools.cache
 def _idle_update() -> Update:
-    return new_update(*_NO_MOMENTS[::2], Safeguards(0.0, np.empty(0), np.empty(0)), 1)
+    return new_update(*_NO_MOMENTS[::2], Safeguards.none(0), 1)
 
 
 def _new_moments(recipe: Recipe) -> Moments:
@@ -152,7 +152,10 @@ def run_update(
     m, d = scatter.shape[0], scatter.shape[2]
     n_threads = min(m, thread_count(n_jobs)) if m * d**3 > _WORTH_THREADS else 1
     update = new_update(
-        np.ascontiguousarray(counts, float), np.ascontiguousarray(scatter, float), safeguards, n_threads
+        np.ascontiguousarray(counts, float),
+        np.ascontiguousarray(scatter, float),
+        safeguards,
+        n_threads,
     )
     with quiet_blas(d):
         driver.run_update(n_threads, update_covariances(), update)

@@ -87,7 +87,10 @@ class Pipeline(NamedTuple):
 def _density(recipe: Recipe) -> list[int]:
     precision, d = recipe.precision, recipe.n_features
     if recipe.form == "tied":
-        return [density.whiten(precision, recipe.odd_block), density.axis_density(precision, "tied")]
+        return [
+            density.whiten(precision, recipe.odd_block),
+            density.axis_density(precision, "tied"),
+        ]
     if recipe.diagonal:
         return [density.axis_density(precision, recipe.form)]
     if d <= BLOCK:

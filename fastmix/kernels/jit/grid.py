@@ -52,9 +52,9 @@ class _GridModel(models.PrimitiveModel):
         super().__init__(manager, grid, ir.ArrayType(grid.vector, grid.rows * grid.columns))
 
 
-def shuffle(builder: Any, vector: Any, lanes: Any) -> Any:
+def shuffle(builder: Any, vector: Any, lanes: Any, other: Any = None) -> Any:
     order = ir.Constant(ir.VectorType(ir.IntType(32), len(lanes)), list(lanes))
-    return builder.shuffle_vector(vector, vector, order)
+    return builder.shuffle_vector(vector, other or vector, order)
 
 
 def splat(builder: Any, scalar: Any, lanes: int) -> Any:

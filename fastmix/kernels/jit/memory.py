@@ -61,7 +61,9 @@ def _reader(panel: bool = False, broadcast: bool = False) -> Any:
             def cell(r: int, c: int) -> Any:
                 value = builder.load(at(r, c), align=array.dtype.bitwidth // 8)
                 if broadcast:
-                    return splat(builder, builder.extract_element(value, args[1].type(0)), grid.lanes)
+                    return splat(
+                        builder, builder.extract_element(value, args[1].type(0)), grid.lanes
+                    )
                 return value
 
             return grid.pack(builder, cell)

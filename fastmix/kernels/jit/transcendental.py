@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
+from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.polynomial import Chebyshev, Polynomial
 
-from .grid import elementwise, llvm
+from .grid import Emit, Grid, llvm, shuffle
 
 
 class _Format:
@@ -73,13 +74,30 @@ def _log(builder: Any, x: Any) -> Any:
     return llvm(builder, "fmuladd", e, form.number(math.log(2)), series)
 
 
+def _on_joined(function: Emit, grid: Grid) -> Any:
+    """Apply ``function`` to a row of vectors joined into one.
+
+    LLVM then interleaves their long chains of dependent steps, in place of running each in turn.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        parts = cgutils.unpack_tuple(builder, args[0])
+        while len(parts) > 1:
+            both = range(2 * parts[0].type.count)
+            parts = [shuffle(builder, a, both, b) for a, b in zip(parts[::2], parts[1::2])]
+        result, n = function(builder, parts[0]), grid.lanes
+        return grid.pack(builder, lambda _, c: shuffle(builder, result, range(c * n, c * n + n)))
+
+    return grid(grid), emit
+
+
 @intrinsic
 def exp(_: Any, x: Any) -> Any:
     """exp(x) where that is a normal number. Other lanes hold rubbish, for the caller to mask."""
-    return elementwise(_exp, x)
+    return _on_joined(_exp, x)
 
 
 @intrinsic
 def log(_: Any, x: Any) -> Any:
     """log(x) for positive normal numbers."""
-    return elementwise(_log, x)
+    return _on_joined(_log, x)

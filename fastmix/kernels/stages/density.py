@@ -6,7 +6,17 @@ Rows are centred before they are whitened, so nothing cancels however far the da
 import math
 from typing import Any
 
-from ..jit.grid import Grid, add_squares, bits, count_bits, fma, lower_times, maximum, transposed, zeros
+from ..jit.grid import (
+    Grid,
+    add_squares,
+    bits,
+    count_bits,
+    fma,
+    lower_times,
+    maximum,
+    transposed,
+    zeros,
+)
 from ..jit.memory import lanes, load, spread, store
 from ..jit.policy import helper
 from ..jit.target import ACROSS, BLOCK, STRIP
@@ -60,7 +70,7 @@ def full_density(precision: str, head: int, prune: bool) -> Any:
 
     The distance only grows from block to block. With ``prune``, rows are left as soon as it puts
     them all below the cutoff, where the softmax gives them 0 either way. The component that led
-    the last tile goes first, to set the bar. A label can call for any density, so none is left then.
+    the last tile goes first, to set the bar. Labels can call for any density, and turn this off.
     """
 
     def run(job: Job, tile: Tile, sums: Sums, span: Span) -> None:

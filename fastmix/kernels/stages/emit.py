@@ -4,10 +4,20 @@ from typing import Any
 
 from ..jit.grid import total, zeros
 from ..jit.memory import lanes, load, store
-from ..jit.policy import helper
 from ..jit.target import STRIP
 from ..jit.transcendental import log
-from ..records import LOG_LIKELIHOOD, LOG_PROB, R_LOG_R, TEMPORARY, WEIGHT, Array, Job, Span, Sums, Tile, stage
+from ..records import (
+    LOG_LIKELIHOOD,
+    LOG_PROB,
+    R_LOG_R,
+    TEMPORARY,
+    WEIGHT,
+    Job,
+    Span,
+    Sums,
+    Tile,
+    stage,
+)
 from .assign import likeliest
 
 

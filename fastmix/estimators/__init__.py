@@ -1,0 +1,1 @@
+"""scikit-learn classes. They validate, call `fitting`, and expose attributes."""

@@ -1,0 +1,68 @@
+"""Between a `Mixture` and scikit-learn's fitted attributes."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import NotFittedError
+
+from ..kernels import Array, Covariances
+from ..model import Mixture
+from ..model.families import Family, family_named
+
+
+def _flip(family: Family, factors: Array) -> Array:
+    """The kernels hold lower triangles, and ``precisions_cholesky_`` their transposes."""
+    return factors if family.is_diagonal else factors.transpose(0, 2, 1)
+
+
+def write_mixture(estimator: Any, mixture: Mixture, dtype: type) -> None:
+    family, blocks = mixture.family, mixture.blocks
+    values = {
+        "covariances_": blocks.matrices,
+        "precisions_": family.precisions(blocks.factors),
+        "precisions_cholesky_": _flip(family, blocks.factors),
+    }
+    values = {name: family.to_public(part, *mixture.means.shape) for name, part in values.items()}
+    values |= {"weights_": mixture.weights, "means_": mixture.means}
+    limit = np.finfo(dtype).max
+    if max(np.abs(values["covariances_"]).max(), np.abs(values["precisions_"]).max()) > limit:
+        dtype = np.float64  # float32 holds these rows, but not their squares
+    for name, value in values.items():
+        setattr(estimator, name, np.array(value, dtype, order="C"))
+
+
+def _read(estimator: Any, name: str, shape: tuple[int, ...]) -> Array:
+    value = np.array(getattr(estimator, name), np.float64)
+    if value.shape != shape:
+        raise ValueError(f"{name} has shape {value.shape}, but means_ calls for {shape}.")
+    return value
+
+
+def read_mixture(estimator: Any, need_covariances: bool = False) -> Mixture:
+    """The mixture that the public attributes describe now, whoever assigned them.
+
+    As in scikit-learn, densities follow ``precisions_cholesky_``. Without it they follow
+    ``covariances_``.
+    """
+    if not hasattr(estimator, "means_"):
+        raise NotFittedError(
+            f"This {type(estimator).__name__} instance is not fitted yet. Call 'fit' with "
+            "appropriate arguments before using this estimator."
+        )
+    family, means = family_named(estimator.covariance_type), np.array(estimator.means_, np.float64)
+    if not hasattr(estimator, "precisions_cholesky_"):
+        return Mixture(estimator.weights_, means, estimator.covariances_, family.name)
+    if means.ndim != 2:
+        raise ValueError(f"means_ must have two dimensions, but has shape {means.shape}.")
+    shape = family.public_shape(*means.shape)
+    factors = _flip(family, family.from_public(_read(estimator, "precisions_cholesky_", shape)))
+    factors, log_dets = family.triangular(factors, means.shape[1])
+    matrices = np.empty((0, 0, 0))
+    if need_covariances and hasattr(estimator, "covariances_"):
+        matrices = family.from_public(_read(estimator, "covariances_", shape))
+    elif need_covariances:
+        matrices = family.precisions(
+            family.factorize(family.precisions(factors), means.shape[1]).factors
+        )
+    blocks = Covariances(matrices, factors, log_dets, np.zeros(len(factors), np.uint8))
+    return Mixture.of(family, _read(estimator, "weights_", means.shape[:1]), means, blocks)

@@ -1,0 +1,311 @@
+"""What the maximum-likelihood and Bayesian estimators share."""
+
+import abc
+import contextlib
+import copy
+import functools
+import math
+import warnings
+from collections.abc import Iterator
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import _fit_context
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.mixture._base import BaseMixture
+from sklearn.utils import check_random_state
+from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils.validation import validate_data
+
+from ..data import Source, open_source
+from ..fitting import restarts
+from ..fitting.classic_starts import CLASSIC_STARTS
+from ..fitting.em import Fit
+from ..fitting.floor import auto_floor
+from ..kernels import Array, Gaussians
+from ..model import Mixture, expectation
+from ..model.families import family_named
+from ..model.validation import check_model_size
+from .attributes import read_mixture
+from .fallback import needs_stock_loop, stock_class, stock_parameters, stock_settings
+from .progress import Bar
+
+AUTO = StrOptions({"auto"})
+NOT_NEGATIVE = Interval(Real, 0, None, closed="left")
+SHARED_CONSTRAINTS = {
+    "eigenvalue_floor": [AUTO, NOT_NEGATIVE, "array-like"],
+    "reg_covar": [NOT_NEGATIVE, None],
+    "init_params": [StrOptions({"auto", *CLASSIC_STARTS}), "array-like"],
+    "tol": [AUTO, NOT_NEGATIVE],
+    "accelerate": [AUTO, "boolean"],
+    "n_jobs": [
+        Interval(Integral, 1, None, closed="left"),
+        Interval(Integral, None, -1, closed="right"),
+        None,
+    ],
+}
+
+
+def is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+@contextlib.contextmanager
+def all_or_nothing(estimator: Any) -> Iterator[None]:
+    """Leave the estimator as it was if the block fails or is interrupted."""
+    before = dict(vars(estimator))
+    try:
+        yield
+    except BaseException:
+        estimator.__dict__ = before
+        raise
+
+
+class FastMixture(BaseMixture):
+    """Fitting and scoring on the fused pass. It comes before scikit-learn's class in the bases."""
+
+    _progress: ClassVar[Any] = Bar
+
+    @abc.abstractmethod
+    def _learn(self, source: Source, rng: np.random.RandomState) -> Fit:
+        """Fit, and set the attributes that hold the model."""
+
+    @abc.abstractmethod
+    def _gaussians(self) -> Gaussians:
+        """What to score with, from the public attributes."""
+
+    def _open(
+        self,
+        X: Any,
+        reset: bool,
+        sample_weight: Any = None,
+        labels: Any = None,
+        allow_missing: bool = False,
+    ) -> Source:
+        allow_missing = allow_missing or getattr(self, "allow_missing", False)
+        source = open_source(X, sample_weight, labels, allow_missing, self.n_jobs)
+        is_plain = type(X) is np.ndarray and not hasattr(self, "feature_names_in_")
+        if reset or not (is_plain and source.n_features == getattr(self, "n_features_in_", -1)):
+            validate_data(self, source.template, reset=reset, skip_check_array=True)
+        return source
+
+    @property
+    def _resumes(self) -> bool:
+        return bool(self.warm_start) and hasattr(self, "converged_")
+
+    def _check_size(self, source: Source) -> None:
+        n_components, d = int(self.n_components), source.n_features
+        n_values = math.prod(family_named(self.covariance_type).block_shape(n_components, d))
+        check_model_size(n_components, d, max(n_values, n_components * d))
+        if source.survey.n_rows < max(n_components, 2):
+            raise ValueError(
+                f"Expected n_samples >= n_components but got n_components = {n_components}, "
+                f"n_samples = {source.survey.n_rows}. Rows of weight 0 do not count, and a "
+                "minimum of 2 is required."
+            )
+        if self._resumes and np.shape(self.means_)[1] != d:
+            raise ValueError(
+                f"X has {d} features, but warm_start resumes a model of {np.shape(self.means_)[1]}."
+            )
+
+    def _default_floor(self, source: Source) -> Array:
+        is_scale_free = family_named(self.covariance_type).is_scale_free
+        return auto_floor(source, int(self.n_components), is_scale_free)
+
+    def _options(self) -> restarts.Options:
+        tol = None if is_auto(self.tol) else self.tol
+        accelerate = tol is None if is_auto(self.accelerate) else bool(self.accelerate)
+        options = restarts.Options(tol, self.max_iter, accelerate, self.n_init)
+        return options._replace(n_init=1, before=self.lower_bound_) if self._resumes else options
+
+    def _reporter(self) -> restarts.Progress | None:
+        return self._progress(self) if self.verbose else None
+
+    def _fit(self, X: Any, sample_weight: Any, labels: Any = None) -> Source:
+        with all_or_nothing(self):
+            source = self._open(X, True, sample_weight, labels)
+            self._check_size(source)
+            fit = self._learn(source, check_random_state(self.random_state))
+            self.converged_, self.n_iter_ = fit.converged, len(fit.objectives)
+            self.lower_bound_, self.lower_bounds_ = fit.objective, fit.objectives
+            self.empty_ = np.array(fit.empty)
+        if not fit.converged and self.max_iter > 0:
+            warnings.warn(
+                # Callers of scikit-learn filter on this text.
+                "Best performing initialization did not converge. Try different init parameters, "
+                "or increase max_iter, tol, or check for degenerate data.",
+                ConvergenceWarning,
+                stacklevel=4,
+            )
+        return source
+
+    def _fit_by_stock_loop(self, X: Any, y: Any, **arguments: Any) -> Array:
+        with all_or_nothing(self), stock_settings(self, **arguments):
+            return BaseMixture.fit_predict(self, X, y)
+
+    def _fit_any(self, X: Any, y: Any, want_labels: bool, **arguments: Any) -> Any:
+        """`fit` and `fit_predict`, for whichever keyword arguments the estimator takes."""
+        if needs_stock_loop(self, X):
+            return self._fit_by_stock_loop(X, y, **arguments)
+        source = self._checked_fit(X, **arguments)
+        return self._each_row(source, "labels") if want_labels else None
+
+    @_fit_context(prefer_skip_nested_validation=True)
+    def _checked_fit(self, X: Any, **arguments: Any) -> Source:
+        return self._fit(X, **arguments)
+
+    def _fit_only(self, X: Any, y: Any, **arguments: Any) -> Self:
+        if type(self).fit_predict.__module__.partition(".")[0] == "fastmix":
+            self._fit_any(X, y, False, **arguments)
+        else:  # scikit-learn's fit goes through fit_predict, and a subclass may rely on that
+            self.fit_predict(X, y, **{name: v for name, v in arguments.items() if v is not None})
+        return self
+
+    @property
+    def _dtype(self) -> type:
+        return np.float32 if getattr(self.means_, "dtype", None) == np.float32 else np.float64
+
+    def _each_row(self, source: Source, goal: str, gaussians: Gaussians | None = None) -> Array:
+        gaussians = gaussians or self._gaussians()
+        return source.map(
+            functools.partial(expectation.per_row, gaussians, goal, source.n_jobs, self._dtype)
+        )
+
+    def _score_rows(self, X: Any, goal: str) -> Array:
+        gaussians = self._gaussians()
+        return self._each_row(self._open(X, False), goal, gaussians)
+
+    def _totals(self, X: Any, sample_weight: Any, goal: str = "log_likelihood") -> list[float]:
+        """The total weight, the log-likelihood, and for "certainty" the sum of log max r."""
+        if needs_stock_loop(self, X):
+            scores = np.asarray(self.score_samples(X))
+            weights = np.ones(len(scores)) if sample_weight is None else np.asarray(sample_weight)
+            peaks = np.log(np.max(self.predict_proba(X), axis=1)) if goal == "certainty" else scores
+            return [float(weights.sum()), float(weights @ scores), float(weights @ peaks)]
+        gaussians = self._gaussians()
+        source = self._open(X, False, sample_weight)
+        function = functools.partial(
+            expectation.totals, gaussians, goal, source.n_jobs, self._dtype
+        )
+        return source.reduce(function).tolist()
+
+    def score_samples(self, X: ArrayLike) -> Array:
+        """The log density of each row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d)
+
+        Returns
+        -------
+        ndarray of shape (n,)
+        """
+        return (
+            super().score_samples(X)
+            if needs_stock_loop(self, X)
+            else self._score_rows(X, "log_prob")
+        )
+
+    def predict(self, X: ArrayLike) -> Array:
+        """The likeliest component of each row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d)
+
+        Returns
+        -------
+        ndarray of int of shape (n,)
+        """
+        return super().predict(X) if needs_stock_loop(self, X) else self._score_rows(X, "labels")
+
+    def predict_proba(self, X: ArrayLike) -> Array:
+        """The probability of each component, given each row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d)
+
+        Returns
+        -------
+        ndarray of shape (n, K)
+        """
+        if needs_stock_loop(self, X):
+            return super().predict_proba(X)
+        return self._score_rows(X, "responsibilities")
+
+    def score(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
+        """The mean log density of the rows.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d)
+        y : ignored
+        sample_weight : array-like of shape (n,), optional
+            A weight of m counts as m copies of the row.
+
+        Returns
+        -------
+        float
+        """
+        if sample_weight is None and needs_stock_loop(self, X):
+            return super().score(X)
+        return self._mean_log_density(X, sample_weight)
+
+    def _mean_log_density(self, X: Any, sample_weight: Any) -> float:
+        weight, log_likelihood, _ = self._totals(X, sample_weight)
+        return log_likelihood / weight
+
+    def sample(self, n_samples: int = 1) -> tuple[Array, Array]:
+        """Draw rows, grouped by component, with ``random_state`` as the seed.
+
+        Parameters
+        ----------
+        n_samples : int, default=1
+
+        Returns
+        -------
+        X : ndarray of shape (n_samples, d)
+        labels : ndarray of int of shape (n_samples,)
+        """
+        if needs_stock_loop(self, getattr(self, "means_", None)):
+            return super().sample(n_samples)
+        return self._draw(n_samples)
+
+    def _draw(self, n_samples: int) -> tuple[Array, Array]:
+        return read_mixture(self).sample(n_samples, self.random_state)
+
+    @property
+    def mixture_(self) -> Mixture:
+        """The fitted parameters as a `Mixture`."""
+        return read_mixture(self, need_covariances=True)
+
+    def to_sklearn(self) -> Any:
+        """A copy of this fitted model as scikit-learn's own class.
+
+        Returns
+        -------
+        sklearn.mixture.GaussianMixture or sklearn.mixture.BayesianGaussianMixture
+
+        Raises
+        ------
+        ValueError
+            If scikit-learn cannot express the model.
+        """
+        read_mixture(self)
+        if self.covariance_type not in ("full", "tied", "diag", "spherical"):
+            raise ValueError(f"scikit-learn has no covariance_type={self.covariance_type!r}.")
+        if getattr(self, "allow_missing", False):
+            raise ValueError(
+                "scikit-learn cannot score missing values. Set allow_missing=False first."
+            )
+        parameters = stock_parameters(self) | {"n_components": len(self.weights_)}
+        if not isinstance(self.init_params, str):
+            del parameters["init_params"]
+        stock = stock_class(type(self))(**parameters)
+        for name, value in vars(self).items():
+            if name.endswith("_") and name not in ("eigenvalue_floor_", "floored_", "empty_"):
+                setattr(stock, name, value)
+        return copy.deepcopy(stock)

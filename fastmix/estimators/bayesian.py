@@ -1,0 +1,204 @@
+"""The variational Bayesian estimator."""
+
+import functools
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.mixture import _bayesian_mixture as stock
+
+from ..data import Source
+from ..fitting import priors, restarts
+from ..fitting.em import Fit
+from ..fitting.starts import first_statistics
+from ..fitting.variational import Posterior, Prior, Variational
+from ..kernels import Array, Gaussians
+from ..model.families import Family, family_named
+from ..model.maximization import as_safeguards
+from ..model.validation import as_parameter
+from .attributes import read_mixture, write_mixture
+from .base import AUTO, SHARED_CONSTRAINTS, FastMixture, is_auto
+
+_STOCK_CONSTRAINTS = stock.BayesianGaussianMixture._parameter_constraints
+
+
+class BayesianGaussianMixture(FastMixture, stock.BayesianGaussianMixture):
+    """A variational Bayesian Gaussian mixture, which gives surplus components almost no weight.
+
+    It has every method and attribute of scikit-learn's class, and an argument that scikit-learn
+    also has means what it means there. Those not listed here are as in `GaussianMixture`.
+
+    Parameters
+    ----------
+    covariance_type : {"full", "tied", "diag", "spherical"}, default="full"
+    eigenvalue_floor : "auto", float or array-like of shape (d,), default="auto"
+        Added to the diagonal, like ``reg_covar``. "auto" is off if ``reg_covar`` is given.
+    weight_concentration_prior_type : str, default="dirichlet_process"
+        Or "dirichlet_distribution".
+    weight_concentration_prior : float, optional
+        By default 1 / ``n_components``. Less favours fewer components.
+    mean_precision_prior : "auto" or float, default="auto"
+        How many rows the prior on the means is worth. "auto" is 1; but if ``covariance_prior`` is
+        "auto" too, it is less for clusters that are far apart, so that it does not widen them.
+    mean_prior : array-like of shape (d,), optional
+        By default the mean of the rows.
+    degrees_of_freedom_prior : float, optional
+        By default d.
+    covariance_prior : "auto", float or array-like, default="auto"
+        Of shape (d, d) if "full" or "tied", (d,) if "diag", and a number if "spherical". "auto" is
+        the covariance within clusters, and None that of all the rows, as in scikit-learn.
+
+    Attributes
+    ----------
+    weight_concentration_ : ndarray of shape (K,), or a pair of them for a Dirichlet process
+    mean_precision_ : ndarray of shape (K,)
+    degrees_of_freedom_ : ndarray of shape (K,), or float if "tied"
+    lower_bound_ : float
+        The evidence lower bound without its constant: a sum over rows, not a mean.
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **_STOCK_CONSTRAINTS,
+        **SHARED_CONSTRAINTS,
+        "mean_precision_prior": [AUTO, *_STOCK_CONSTRAINTS["mean_precision_prior"]],
+        "covariance_prior": [AUTO, *_STOCK_CONSTRAINTS["covariance_prior"]],
+    }
+
+    def __init__(
+        self,
+        n_components: int = 1,
+        *,
+        covariance_type: str = "full",
+        eigenvalue_floor: Any = "auto",
+        reg_covar: float | None = None,
+        init_params: Any = "auto",
+        tol: float | str = "auto",
+        accelerate: bool | str = "auto",
+        max_iter: int = 1000,
+        n_init: int = 1,
+        weight_concentration_prior_type: str = "dirichlet_process",
+        weight_concentration_prior: float | None = None,
+        mean_precision_prior: float | str | None = "auto",
+        mean_prior: ArrayLike | None = None,
+        degrees_of_freedom_prior: float | None = None,
+        covariance_prior: Any = "auto",
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        warm_start: bool = False,
+        verbose: int = 0,
+        verbose_interval: int = 10,
+    ) -> None:
+        super().__init__(
+            n_components=n_components,
+            covariance_type=covariance_type,
+            tol=tol,
+            reg_covar=reg_covar,
+            max_iter=max_iter,
+            n_init=n_init,
+            init_params=init_params,
+            weight_concentration_prior_type=weight_concentration_prior_type,
+            weight_concentration_prior=weight_concentration_prior,
+            mean_precision_prior=mean_precision_prior,
+            mean_prior=mean_prior,
+            degrees_of_freedom_prior=degrees_of_freedom_prior,
+            covariance_prior=covariance_prior,
+            random_state=random_state,
+            warm_start=warm_start,
+            verbose=verbose,
+            verbose_interval=verbose_interval,
+        )
+        self.eigenvalue_floor = eigenvalue_floor
+        self.accelerate = accelerate
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit the mixture. If that fails or is interrupted, the estimator stays as it was.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d)
+        y : ignored
+        sample_weight : array-like of shape (n,), optional
+            A weight of m counts as m copies of the row.
+
+        Returns
+        -------
+        self
+        """
+        return self._fit_only(X, y, sample_weight=sample_weight)
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> Array:
+        """`fit`, then return the likeliest component of each row, as an ndarray of shape (n,)."""
+        return self._fit_any(X, y, True, sample_weight=sample_weight)
+
+    def _given_covariance_prior(self, family: Family, d: int) -> Array:
+        name, value = f"{family.name} covariance_prior", self.covariance_prior
+        shape = (d, d) if family.name == "tied" else family.public_shape(1, d)[1:]
+        value = as_parameter(value, shape, name).reshape(family.public_shape(1, d))
+        return family.checked(value, 1, d, "covariance_prior").matrices
+
+    def _prior(self, source: Source, family: Family, ridge: Array, clusters: Any) -> Prior:
+        """The prior for these rows. ``clusters`` makes a rough fit, if one is needed."""
+        d, freedom, mean = source.n_features, self.degrees_of_freedom_prior, self.mean_prior
+        if freedom is not None and freedom <= d - 1:
+            raise ValueError(
+                f"The parameter 'degrees_of_freedom_prior' should be greater than {d - 1}, "
+                f"but got {freedom:.3f}."
+            )
+        mean = np.array(source.survey.means) if mean is None else as_parameter(mean, (d,), "means")
+        mean_precision = 1.0
+        if is_auto(self.covariance_prior):
+            covariance, mean_precision = priors.within_clusters(clusters(), family, mean, ridge)
+        elif self.covariance_prior is None:
+            covariance = priors.overall_covariance(source, family)
+        else:
+            covariance = self._given_covariance_prior(family, d)
+        if not is_auto(self.mean_precision_prior):
+            mean_precision = self.mean_precision_prior or 1.0
+        is_process = self.weight_concentration_prior_type == "dirichlet_process"
+        concentration = self.weight_concentration_prior or 1 / self.n_components
+        return Prior(is_process, concentration, mean, mean_precision, freedom or d, covariance)
+
+    def _posterior(self) -> Posterior:
+        mixture = read_mixture(self)
+        return Posterior(
+            mixture, self.weight_concentration_, self.mean_precision_, self.degrees_of_freedom_
+        )
+
+    def _learn(self, source: Source, rng: np.random.RandomState) -> Fit:
+        family, floor = family_named(self.covariance_type), self.eigenvalue_floor
+        default_floor = functools.cache(lambda: self._default_floor(source))
+        if is_auto(floor):
+            floor = default_floor() if self.reg_covar is None else 0.0
+        guards = as_safeguards(source.n_features, floor, 0.0, self.reg_covar or 0.0)
+        problem, ridge = (
+            (source, family, int(self.n_components), default_floor),
+            guards.floor + guards.ridge,
+        )
+        # The prior's rough fit has a seed of its own, so that it draws nothing from ``rng``.
+        clusters = functools.partial(priors.rough_clusters, *problem)
+        learner = Variational(family, self._prior(source, family, ridge, clusters), ridge)
+
+        def start() -> Posterior:
+            if self._resumes:
+                return self._posterior()
+            return learner.maximize(first_statistics(self.init_params, *problem, rng), None)
+
+        fit = restarts.fit(learner, source, start, self._options(), self._reporter())
+        self._write(learner.prior, fit.model)
+        self.eigenvalue_floor_ = guards.floor
+        return fit
+
+    def _write(self, prior: Prior, posterior: Posterior) -> None:
+        write_mixture(self, posterior.mixture, np.float64)
+        self.weight_concentration_ = posterior.concentration
+        self.mean_precision_ = posterior.mean_precision
+        self.degrees_of_freedom_ = posterior.degrees_of_freedom
+        self.weight_concentration_prior_ = prior.concentration
+        self.mean_prior_, self.mean_precision_prior_ = prior.mean, prior.mean_precision
+        self.degrees_of_freedom_prior_ = prior.degrees_of_freedom
+        axes = {"diag": (0, 0), "spherical": (0, 0, 0)}.get(self.covariance_type, (0,))
+        self.covariance_prior_ = prior.covariance[axes].copy()
+
+    def _gaussians(self) -> Gaussians:
+        return self._posterior().gaussians

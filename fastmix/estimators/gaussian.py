@@ -1,0 +1,334 @@
+"""The maximum-likelihood estimator."""
+
+import functools
+import math
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.mixture import _gaussian_mixture as stock
+from sklearn.utils._param_validation import Interval, StrOptions
+
+from ..data import Source
+from ..fitting import restarts
+from ..fitting.em import Fit
+from ..fitting.learner import MaximumLikelihood
+from ..fitting.starts import Given, first_mixture, first_statistics
+from ..kernels import Array, Gaussians
+from ..model import Mixture
+from ..model.families import FAMILIES, family_named
+from ..model.families.fixed_shape import as_shapes
+from ..model.frozen import as_frozen, count_free_parameters
+from ..model.maximization import ON_EMPTY, Maximizer, as_safeguards
+from ..model.validation import as_mixing_weights, as_parameter
+from .attributes import read_mixture, write_mixture
+from .base import NOT_NEGATIVE, SHARED_CONSTRAINTS, FastMixture, is_auto
+
+
+class GaussianMixture(FastMixture, stock.GaussianMixture):
+    """A Gaussian mixture, fitted by EM on a fused, parallel pass over the rows.
+
+    It has every method and attribute of scikit-learn's class, and an argument that scikit-learn
+    also has means what it means there. Only the defaults differ.
+
+    Parameters
+    ----------
+    n_components : int, default=1
+    covariance_type : str, default="full"
+        "full", "tied", "diag" or "spherical"; or "fixed_shape" or one of mclust's 14 codes, such
+        as "VEV", whose ``covariances_`` have the shape (K, d, d).
+    eigenvalue_floor : "auto", float or array-like of shape (d,), default="auto"
+        Each covariance is at least this diagonal matrix. "auto" is a small floor in each column's
+        own units, and is off if ``reg_covar`` is given or ``penalty`` or ``min_scale`` is positive.
+    penalty : float, optional
+        Maximise the log-likelihood less ``penalty / 2`` times the summed traces of the precisions.
+    reg_covar : float, optional
+        Added to the diagonal of each covariance.
+    covariance_shape : array-like of shape (d, d) or (K, d, d), optional
+        For "fixed_shape", the matrix of which each covariance is a multiple.
+    min_scale : float, optional
+        For "fixed_shape", the least such multiple.
+    on_empty : {"reseed", "keep", "drop", "raise"}, default="reseed"
+        What becomes of a component that loses all its rows: it takes half of another, stays at
+        weight 0, is removed, or ends the fit with a ValueError.
+    init_params : str or array-like of shape (n,), default="auto"
+        "auto" searches a sample for a good optimum, whatever the columns' units. The others are
+        scikit-learn's "kmeans", "k-means++", "random" and "random_from_data", or a label per row.
+    tol : "auto" or float, default="auto"
+        "auto" stops when little is left to gain, and a number when one step gains less than it.
+    accelerate : "auto" or bool, default="auto"
+        Whether to extrapolate between steps. "auto" does if ``tol`` is "auto".
+    max_iter : int, default=1000
+    n_init : int, default=1
+        The number of starts. The fit with the highest ``lower_bound_`` is kept.
+    frozen : dict, optional
+        Parameters to hold at their given values, for all components or chosen ones, such as
+        ``{"means": True, "covariances": [0, 2]}``. The third key is "weights".
+    allow_missing : bool, default=False
+        Whether NaN is a value missing at random.
+    forgetting : float, optional
+        For `partial_fit`.
+    n_jobs : int, optional
+        The number of threads, by default all the cores that the process may use. It does not
+        change the result.
+    weights_init : array-like of shape (K,), optional
+    means_init : array-like of shape (K, d), optional
+    precisions_init : array-like, optional
+        Shaped like ``covariances_``.
+    random_state : int or RandomState, optional
+    warm_start : bool, default=False
+        Whether `fit` resumes from the fitted parameters.
+    verbose : int, default=0
+        Whether to show a progress bar.
+    verbose_interval : int, default=10
+        Iterations between the lines that `fastmix.compat` prints in place of the bar.
+
+    Attributes
+    ----------
+    weights_ : ndarray of shape (K,)
+    means_ : ndarray of shape (K, d)
+    covariances_, precisions_, precisions_cholesky_ : ndarray
+        Of shape (d, d) if "tied", (K, d) if "diag", (K,) if "spherical", and else (K, d, d).
+    eigenvalue_floor_ : ndarray of shape (d,)
+        The floor that was used.
+    floored_ : ndarray of bool of shape (K,)
+        The components that ended on the floor or the scale bound.
+    empty_ : ndarray of bool of shape (K,)
+        The components that were found empty, and so kept at weight 0 or reseeded.
+    converged_ : bool
+    n_iter_ : int
+        Iterations over all the rows.
+    lower_bound_ : float
+        The mean log-likelihood, less any penalty, before the last M-step.
+    lower_bounds_ : list of float
+        The same for each iteration.
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **stock.GaussianMixture._parameter_constraints,
+        **SHARED_CONSTRAINTS,
+        "covariance_type": [StrOptions(set(FAMILIES))],
+        "penalty": [NOT_NEGATIVE, None],
+        "covariance_shape": ["array-like", None],
+        "min_scale": [NOT_NEGATIVE, None],
+        "on_empty": [StrOptions(set(ON_EMPTY))],
+        "frozen": [Mapping, None],
+        "allow_missing": ["boolean"],
+        "forgetting": [Interval(Real, 0, 1, closed="both"), None],
+    }
+
+    def __init__(
+        self,
+        n_components: int = 1,
+        *,
+        covariance_type: str = "full",
+        eigenvalue_floor: Any = "auto",
+        penalty: float | None = None,
+        reg_covar: float | None = None,
+        covariance_shape: ArrayLike | None = None,
+        min_scale: float | None = None,
+        on_empty: str = "reseed",
+        init_params: Any = "auto",
+        tol: float | str = "auto",
+        accelerate: bool | str = "auto",
+        max_iter: int = 1000,
+        n_init: int = 1,
+        frozen: Mapping[str, Any] | None = None,
+        allow_missing: bool = False,
+        forgetting: float | None = None,
+        n_jobs: int | None = None,
+        weights_init: ArrayLike | None = None,
+        means_init: ArrayLike | None = None,
+        precisions_init: ArrayLike | None = None,
+        random_state: Any = None,
+        warm_start: bool = False,
+        verbose: int = 0,
+        verbose_interval: int = 10,
+    ) -> None:
+        super().__init__(
+            n_components,
+            covariance_type=covariance_type,
+            tol=tol,
+            reg_covar=reg_covar,
+            max_iter=max_iter,
+            n_init=n_init,
+            init_params=init_params,
+            weights_init=weights_init,
+            means_init=means_init,
+            precisions_init=precisions_init,
+            random_state=random_state,
+            warm_start=warm_start,
+            verbose=verbose,
+            verbose_interval=verbose_interval,
+        )
+        self.eigenvalue_floor = eigenvalue_floor
+        self.penalty = penalty
+        self.covariance_shape = covariance_shape
+        self.min_scale = min_scale
+        self.on_empty = on_empty
+        self.accelerate = accelerate
+        self.frozen = frozen
+        self.allow_missing = allow_missing
+        self.forgetting = forgetting
+        self.n_jobs = n_jobs
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: ArrayLike | None = None,
+        labels: ArrayLike | None = None,
+    ) -> Self:
+        """Fit the mixture. If that fails or is interrupted, the estimator stays as it was.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d)
+        y : ignored
+        sample_weight : array-like of shape (n,), optional
+            A weight of m counts as m copies of the row.
+        labels : array-like of shape (n,), optional
+            The component of each row, or -1 where it is unknown.
+
+        Returns
+        -------
+        self
+        """
+        return self._fit_only(X, y, sample_weight=sample_weight, labels=labels)
+
+    def fit_predict(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: ArrayLike | None = None,
+        labels: ArrayLike | None = None,
+    ) -> Array:
+        """`fit`, then return the likeliest component of each row, as an ndarray of shape (n,).
+
+        A row with a known label keeps it.
+        """
+        found = self._fit_any(X, y, True, sample_weight=sample_weight, labels=labels)
+        return (
+            found
+            if labels is None
+            else np.where(np.asarray(labels) < 0, found, labels).astype(np.intp)
+        )
+
+    def _maximizer(self, default_floor: Any, n_components: int, d: int) -> Maximizer:
+        """The M-step for these options. ``default_floor`` is called only if it is needed."""
+        family, floor, shape = (
+            family_named(self.covariance_type),
+            self.eigenvalue_floor,
+            self.covariance_shape,
+        )
+        if is_auto(floor):
+            is_guarded = self.reg_covar is not None or self.penalty or self.min_scale
+            floor = 0.0 if is_guarded else default_floor()
+        if family.name != "fixed_shape" and (shape is not None or self.min_scale is not None):
+            raise ValueError(
+                "covariance_shape and min_scale need covariance_type='fixed_shape', "
+                f"not {family.name!r}."
+            )
+        return Maximizer(
+            family,
+            as_safeguards(d, floor, self.penalty or 0.0, self.reg_covar or 0.0),
+            None if shape is None else as_shapes(shape, n_components, d),
+            self.min_scale or 0.0,
+            self.on_empty,
+            as_frozen(self.frozen, family, n_components),
+            self.n_jobs,
+        )
+
+    def _given(self, maximizer: Maximizer, d: int) -> Given:
+        family, n_components = maximizer.family, int(self.n_components)
+        weights, means, precisions = self.weights_init, self.means_init, self.precisions_init
+        given = Given(
+            None if weights is None else as_mixing_weights(weights, n_components),
+            None if means is None else as_parameter(means, (n_components, d), "means"),
+            None
+            if precisions is None
+            else family.inverse(family.checked(precisions, n_components, d, "precision"), d),
+        )
+        for name, mask, value in zip(
+            ("weights", "means", "precisions"), maximizer.frozen or (), given
+        ):
+            if mask.any() and value is None:
+                raise ValueError(f"frozen needs {name}_init, to give the values to hold.")
+        return given
+
+    def _start(self, source: Source, maximizer: Maximizer, default_floor: Any, rng: Any) -> Mixture:
+        if self._resumes:
+            return read_mixture(self, need_covariances=True)
+        given, statistics = self._given(maximizer, source.n_features), None
+        if any(part is None for part in given):
+            problem = source, maximizer.family, int(self.n_components)
+            statistics = first_statistics(
+                self.init_params, *problem, default_floor, rng, given.means
+            )
+        return first_mixture(statistics, given, maximizer)
+
+    def _learn(self, source: Source, rng: np.random.RandomState) -> Fit:
+        default_floor = functools.cache(lambda: self._default_floor(source))
+        n_components = len(self.weights_) if self._resumes else int(self.n_components)
+        maximizer = self._maximizer(default_floor, n_components, source.n_features)
+        start = functools.partial(self._start, source, maximizer, default_floor, rng)
+        fit = restarts.fit(
+            MaximumLikelihood(maximizer), source, start, self._options(), self._reporter()
+        )
+        write_mixture(self, fit.model, np.float32 if source.is_single else np.float64)
+        self.eigenvalue_floor_ = maximizer.safeguards.floor
+        self.floored_ = np.array(fit.model.floored)
+        return fit
+
+    def _gaussians(self) -> Gaussians:
+        return read_mixture(self).gaussians
+
+    def _n_parameters(self) -> int:
+        family, (n_components, d) = family_named(self.covariance_type), np.shape(self.means_)
+        frozen = as_frozen(self.frozen, family, n_components)
+        return count_free_parameters(family, n_components, d, frozen)
+
+    def bic(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """The Bayesian information criterion on ``X`` (n, d). Lower is better.
+
+        With ``sample_weight`` (n,), the number of rows is the sum of the weights.
+        """
+        weight, log_likelihood, _ = self._totals(X, sample_weight)
+        return self._n_parameters() * math.log(weight) - 2 * log_likelihood
+
+    def aic(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Akaike's information criterion on ``X`` (n, d). Lower is better."""
+        _, log_likelihood, _ = self._totals(X, sample_weight)
+        return 2 * self._n_parameters() - 2 * log_likelihood
+
+    def icl(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """The integrated completed likelihood on ``X`` (n, d). Lower is better.
+
+        It is `bic` less twice the sum of the log of each row's largest responsibility, so it
+        prefers components that are well apart.
+        """
+        weight, log_likelihood, certainty = self._totals(X, sample_weight, "certainty")
+        return self._n_parameters() * math.log(weight) - 2 * (log_likelihood + certainty)
+
+    def impute(self, X: ArrayLike) -> Array:
+        """A copy of ``X`` with each NaN replaced by its mean given the rest of its row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d)
+
+        Returns
+        -------
+        ndarray of shape (n, d)
+        """
+        gaussians = self._gaussians()
+        return self._each_row(self._open(X, False, allow_missing=True), "imputed", gaussians)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super(
+            stock.GaussianMixture, self
+        ).__sklearn_tags__()  # which cannot read an array init_params
+        tags.input_tags.allow_nan = bool(self.allow_missing)
+        return tags

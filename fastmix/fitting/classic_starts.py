@@ -1,0 +1,91 @@
+"""scikit-learn's four starts, from the same random numbers, and the start from given labels."""
+
+import functools
+import operator
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+from sklearn.cluster import KMeans, kmeans_plusplus
+
+from ..data import Source
+from ..kernels import Array, Rows, openmp_limit
+from ..model import Statistics
+from ..model.sampling import generator
+from ..model.statistics import assigned
+from ..model.validation import slices
+
+CLASSIC_STARTS = ("kmeans", "k-means++", "random", "random_from_data")
+# These starts need their rows in memory, so other sources lend them a sample.
+_SAMPLE_ELEMENTS = 1 << 22
+
+
+def _complete_rows(source: Source, n_components: int, rng: np.random.RandomState) -> Rows:
+    size = max(_SAMPLE_ELEMENTS // source.n_features, 10 * n_components)
+    rows = source.rows or source.sample(size, generator(rng))
+    X, weights = rows.X, rows.weights
+    if weights is not None and not weights.all():
+        X, weights = X[weights > 0], weights[weights > 0]
+    if rows.has_holes:
+        X = np.where(np.isnan(X), source.survey.means, X)
+    return Rows(X, weights)
+
+
+def _at_random(
+    rows: Rows, n_components: int, form: str, rng: np.random.RandomState, n_jobs: int | None
+) -> Statistics:
+    parts = []
+    for part in slices(np.broadcast_to(0.0, (len(rows.X), n_components))):
+        given = rng.uniform(size=(len(rows.X[part]), n_components))
+        given /= given.sum(axis=1, keepdims=True)
+        weights = None if rows.weights is None else rows.weights[part]
+        parts.append(assigned(Rows(rows.X[part], weights, given=given), n_components, form, n_jobs))
+    return sum(parts[1:], parts[0])
+
+
+def classic_start(
+    method: str, source: Source, n_components: int, form: str, rng: np.random.RandomState
+) -> Statistics:
+    """Statistics of the kind that ``form`` needs, for the first M-step."""
+    rows, n_jobs = _complete_rows(source, n_components, rng), source.n_jobs
+    X, weights = rows.X, rows.weights
+    if method == "random":
+        return _at_random(rows, n_components, form, rng, n_jobs)
+    if method == "kmeans":
+        with openmp_limit(n_jobs):
+            kmeans = KMeans(n_components, n_init=1, random_state=rng).fit(X, sample_weight=weights)
+        return assigned(Rows(X, weights, kmeans.labels_), n_components, form, n_jobs)
+    if method == "k-means++":
+        _, chosen = kmeans_plusplus(X, n_components, sample_weight=weights, random_state=rng)
+    else:
+        chances = None if weights is None else weights / rows.total_weight
+        chosen = rng.choice(len(X), n_components, replace=False, p=chances)
+    return assigned(Rows(X[chosen], labels=np.arange(n_components)), n_components, form, n_jobs)
+
+
+def _labelled_block(
+    n_components: int, form: str, means: Array, n_jobs: int | None, rows: Rows
+) -> Statistics:
+    def filled(part: slice) -> Rows:
+        X, weights, labels = rows.X[part], rows.weights, rows.labels
+        return Rows(
+            np.where(np.isnan(X), means, X),
+            None if weights is None else weights[part],
+            None if labels is None else labels[part],
+        )
+
+    parts = map(filled, slices(rows.X)) if rows.has_holes else [rows]
+    return functools.reduce(operator.add, (assigned(p, n_components, form, n_jobs) for p in parts))
+
+
+def labelled_statistics(source: Source, n_components: int, form: str, means: Array) -> Statistics:
+    """Statistics of the rows that have labels, with ``means`` (d,) in place of missing values."""
+    return source.reduce(
+        functools.partial(_labelled_block, n_components, form, means, source.n_jobs)
+    )
+
+
+def matched_to(known: Statistics, start: Statistics, scales: Array) -> Statistics:
+    """Renumber a start so that each labelled class gets the component nearest to it."""
+    gaps = (known.means[:, None] - start.means) / scales
+    _, order = linear_sum_assignment((known.counts > 0)[:, None] * np.square(gaps).sum(axis=2))
+    return start.select(order)

@@ -1,0 +1,56 @@
+"""Whole fits: a start, the loop, and the best of several."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+from ..data import Source
+from ..kernels import quiet_blas
+from . import em
+from .learner import Learner, M
+from .stopping import LastChange, LittleLeft, Rule
+
+
+class Progress(Protocol):
+    def begin(self, restart: int) -> None: ...
+
+    def step(self, objectives: list[float]) -> None: ...
+
+    def end(self, fit: em.Fit) -> None: ...
+
+
+class Options(NamedTuple):
+    tol: float | None = None  # None stops by the gain that remains
+    max_iter: int = 1000
+    accelerate: bool = True
+    n_init: int = 1
+    before: float = -math.inf  # the objective from which a warm start resumes
+
+
+def fit(
+    learner: Learner[M],
+    source: Source,
+    start: Callable[[], M],
+    options: Options,
+    progress: Progress | None = None,
+) -> em.Fit[M]:
+    """The best of ``options.n_init`` runs, each from ``start()``."""
+    rule: Rule = (
+        LittleLeft(1e-4) if options.tol is None else LastChange(options.tol, options.before)
+    )
+    best = None
+    for restart in range(options.n_init):
+        if progress:
+            progress.begin(restart)
+        model = start()
+        with quiet_blas(source.n_features):
+            on_step = progress.step if progress else None
+            result = em.run(
+                learner, source, model, rule, options.max_iter, options.accelerate, on_step
+            )
+        if progress:
+            progress.end(result)
+        if best is None or result.objective > best.objective or not result.objectives:
+            best = result
+    assert best is not None
+    return best

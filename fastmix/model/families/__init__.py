@@ -1,0 +1,18 @@
+"""One class for each family of covariances, behind a registry of their names."""
+
+from .base import Family, Problem
+from .basic import Diagonal, Full, Spherical, Tied
+from .fixed_shape import FixedShape
+
+FAMILIES: dict[str, Family] = {
+    family.name: family for family in (Full(), Tied(), Diagonal(), Spherical(), FixedShape())
+}
+
+
+def family_named(name: str) -> Family:
+    if not isinstance(name, str) or name not in FAMILIES:
+        raise ValueError(f"covariance_type must be one of {list(FAMILIES)}, got {name!r}.")
+    return FAMILIES[name]
+
+
+__all__ = ["FAMILIES", "Family", "Problem", "family_named"]

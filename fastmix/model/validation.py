@@ -1,0 +1,147 @@
+"""Turning what users hold into `Rows`, and naming the cause when that cannot be done."""
+
+import os
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils import check_array
+
+from ..kernels import Array, Rows, readable
+
+# A fit holds about this many arrays the size of the covariances at once.
+_MODEL_COPIES = 8
+_SCAN_ELEMENTS = 1 << 20
+
+
+def as_table(X: Any, min_rows: int = 1) -> Array:
+    """A 2-D array that the kernels can read: ``X`` itself if possible. NaN is not looked for."""
+    if type(X) is not np.ndarray or X.ndim != 2 or len(X) < min_rows or not X.shape[1]:
+        if isinstance(X, np.ma.MaskedArray):
+            X = np.ma.filled(X.astype(np.result_type(X.dtype, np.float32)), np.nan)
+        X = check_array(X, ensure_all_finite=False, ensure_min_samples=min_rows, input_name="X")
+    if not readable(X.dtype):
+        _refuse_times(X.dtype)
+        single = X.dtype.char == "f"  # in the other byte order
+        X = check_array(X, ensure_all_finite=False, ensure_min_samples=min_rows, input_name="X")
+        X = X.astype(np.float32 if single else np.float64)
+    return X
+
+
+def _refuse_times(dtype: np.dtype) -> None:
+    if dtype.kind in "mM":
+        raise ValueError(f"X has dtype {dtype}. Convert times to numbers in a unit of your choice.")
+
+
+def _one_per_row(values: Any, n_rows: int, name: str) -> Array:
+    values = check_array(
+        values, dtype="numeric", ensure_2d=False, ensure_min_samples=0, input_name=name
+    )
+    if values.shape != (n_rows,):
+        raise ValueError(f"{name} has shape {values.shape}, but there are {n_rows} rows.")
+    return values
+
+
+def as_weights(sample_weight: Any, n_rows: int) -> Array | None:
+    if sample_weight is None:
+        return None
+    if np.isscalar(sample_weight):
+        sample_weight = np.full(n_rows, sample_weight)
+    weights = _one_per_row(sample_weight, n_rows, "sample_weight").astype(np.float64, copy=False)
+    if weights.min(initial=0) < 0:
+        raise ValueError("sample_weight has negative values.")
+    return weights
+
+
+def as_labels(labels: Any, n_rows: int, name: str = "labels") -> Array | None:
+    if labels is None:
+        return None
+    values = _one_per_row(labels, n_rows, name)
+    whole = values.astype(np.intp, copy=False)
+    if whole.min(initial=0) < -1 or (whole is not values and (whole != values).any()):
+        raise ValueError(f"{name} must be component numbers from 0, or -1 where unknown.")
+    return whole
+
+
+def check_total_weight(total: float) -> None:
+    if total == 0:
+        raise ValueError("sample_weight is all zero. At least one weight must be positive.")
+    if not np.isfinite(total):
+        raise ValueError("The sum of sample_weight overflows. Rescale the weights.")
+
+
+def as_rows(
+    X: Any, sample_weight: Any = None, labels: Any = None, allow_missing: bool = False
+) -> Rows:
+    X = as_table(X)
+    weights, labels = as_weights(sample_weight, len(X)), as_labels(labels, len(X))
+    rows = Rows(X, weights, labels, allow_missing=allow_missing)
+    check_total_weight(rows.total_weight)
+    return rows
+
+
+def slices(X: Array) -> list[slice]:
+    """Runs of rows so short that a temporary array for one costs little memory."""
+    step = max(_SCAN_ELEMENTS // X.shape[1], 1)
+    return [slice(start, start + step) for start in range(0, len(X), step)]
+
+
+def explain_non_finite(rows: Rows) -> NoReturn:
+    """Say why a pass over these rows did not come out finite."""
+    for part in slices(rows.X):
+        block = rows.X[part]
+        is_bad = np.isinf(block) if rows.allow_missing else ~np.isfinite(block)
+        if is_bad.any():
+            row, column = np.argwhere(is_bad)[0]
+            place = f"in row {part.start + row}, column {column}"
+            if np.isinf(block[row, column]):
+                raise ValueError(f"Input {rows.name} contains infinity, {place}.") from None
+            raise ValueError(
+                f"Input {rows.name} contains NaN, {place}. To treat NaN as a missing value, "
+                "use GaussianMixture(allow_missing=True)."
+            ) from None
+    raise ValueError(
+        f"Input {rows.name} has values too large for this model: their squared distances "
+        "overflow float64. Rescale the data or remove those rows."
+    ) from None
+
+
+def check_model_size(n_components: int, n_features: int, n_values: int) -> None:
+    """Refuse at once a model whose ``n_values`` covariance entries cannot fit in memory."""
+    if not hasattr(os, "sysconf"):
+        return
+    needed = 8 * _MODEL_COPIES * n_values
+    available = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if needed > available:
+        raise MemoryError(
+            f"A model of {n_components} components and {n_features} features is too large: it "
+            f"needs about {needed / 1e9:,.0f} GB of memory, and this machine has "
+            f"{available / 1e9:,.0f} GB. Use fewer of either, or covariance_type='diag'."
+        )
+
+
+def as_parameter(values: ArrayLike, shape: tuple[int, ...], name: str) -> Array:
+    """A finite float64 copy of ``values``, which must have this shape."""
+    values = np.array(values, np.float64)
+    if values.shape != shape:
+        raise ValueError(
+            f"The parameter '{name}' should have the shape of {shape}, but got {values.shape}"
+        )
+    if not np.isfinite(values).all():
+        raise ValueError(f"The parameter '{name}' contains NaN or infinity.")
+    return values
+
+
+def as_mixing_weights(weights: ArrayLike, n_components: int) -> Array:
+    values = as_parameter(weights, (n_components,), "weights")
+    if values.min() < 0 or values.max() > 1:
+        raise ValueError(
+            "The parameter 'weights' should be in the range [0, 1], but got max value "
+            f"{values.max():.5f}, min value {values.min():.5f}"
+        )
+    if abs(values.sum() - 1) > 1e-6:
+        raise ValueError(
+            f"The parameter 'weights' should be normalized, but got sum(weights) = "
+            f"{values.sum():.5f}"
+        )
+    return values
