@@ -18,3 +18,21 @@ __all__ = [
     "patch_sklearn",
     "unpatch_sklearn",
 ]
+
+_LAZY = {
+    "ConditionalMixture": ".estimators.conditional",
+    "MixtureSearch": ".estimators.selection",
+    "load": ".storage",
+    "save": ".storage",
+    "warmup": ".warming",
+}
+
+
+def __getattr__(name: str) -> object:
+    import importlib
+
+    if name == "plot":  # which needs matplotlib
+        return importlib.import_module(".plot", __name__)
+    if name in _LAZY:
+        return getattr(importlib.import_module(_LAZY[name], __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

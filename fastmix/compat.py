@@ -3,6 +3,7 @@
 import functools
 from typing import Any
 
+import numpy as np
 from sklearn.utils import check_random_state
 
 from .estimators import bayesian, gaussian
