@@ -1,0 +1,1 @@
+"""The asv benchmarks. docs/benchmarking.md says how to run them."""

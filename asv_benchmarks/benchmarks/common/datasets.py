@@ -1,0 +1,85 @@
+"""Seeded float64 rows, and starts that every contender can share."""
+
+import functools
+
+import numpy as np
+
+#: The names that `dataset` takes for real rows, of widths 3, 12, 27 and 48.
+REAL = ("pixels", "patches2", "patches3", "patches4")
+
+
+def _clusters(n, d, n_components, spread, shear, seed):
+    rng = np.random.default_rng(seed)
+    centres = rng.normal(scale=spread, size=(n_components, d))
+    shears = np.eye(d) + rng.normal(scale=shear, size=(n_components, d, d))
+    X = rng.standard_normal((n, d))
+    members = np.array_split(rng.permutation(n), n_components)
+    for rows, centre, matrix in zip(members, centres, shears):
+        X[rows] = X[rows] @ matrix + centre
+    return X
+
+
+def overlapping(n, d, n_components, seed=0):
+    """Clusters about three widths apart at any d, so that no responsibility is negligible."""
+    return _clusters(n, d, n_components, 2 / np.sqrt(d), 0.5 / d, seed)
+
+
+def separated(n, d, n_components, seed=0):
+    """Tilted clusters, nearly all of them many widths apart."""
+    spread = 10 * n_components ** (1 / d) / np.sqrt(d)
+    return _clusters(n, d, n_components, spread, 0.3 / np.sqrt(d), seed)
+
+
+@functools.cache
+def _photograph():
+    from sklearn.datasets import load_sample_image
+
+    return load_sample_image("china.jpg")
+
+
+def patches(n=None, side=3, seed=0):
+    """``n`` square patches (all by default) of scikit-learn's photograph, of width 3 side².
+
+    Levels run from 0 to 255 and are jittered by half a level, or ties would decide likelihoods.
+    """
+    rng = np.random.default_rng(seed)
+    windows = np.lib.stride_tricks.sliding_window_view(_photograph(), (side, side), axis=(0, 1))
+    height, width = windows.shape[:2]
+    chosen = np.sort(rng.permutation(height * width)[:n])
+    X = windows[chosen // width, chosen % width].reshape(len(chosen), -1)
+    return X + rng.uniform(-0.5, 0.5, X.shape)
+
+
+def pixels(n=None, seed=0):
+    """``n`` jittered pixels of the photograph, of 273,280 in all."""
+    return patches(n, 1, seed)
+
+
+def dataset(name, n, n_components=8, seed=0):
+    """Rows by name: "pixels", "patches<side>", "overlapping<d>" or "separated<d>"."""
+    kind = name.rstrip("0123456789")
+    size = int(name.removeprefix(kind) or 1)
+    if kind in ("pixels", "patches"):
+        return patches(n, size, seed)
+    return {"overlapping": overlapping, "separated": separated}[kind](n, size, n_components, seed)
+
+
+def start_for(X, n_components, covariance_type="full", seed=0):
+    """The three ``*_init`` arguments: broad components, part of the way to random rows.
+
+    Families that scikit-learn lacks get full matrices.
+    """
+    rng, d = np.random.default_rng(seed), X.shape[1]
+    sample = np.asarray(X[rng.permutation(len(X))[: max(2000, n_components)]], float)
+    centre, precision = np.nanmean(sample, axis=0), 1 / np.nanvar(sample, axis=0).mean()
+    offsets = np.nan_to_num(sample[:n_components] - centre)
+    precisions = {
+        "tied": np.eye(d),
+        "diag": np.ones((n_components, d)),
+        "spherical": np.ones(n_components),
+    }.get(covariance_type, np.tile(np.eye(d), (n_components, 1, 1)))
+    return {
+        "weights_init": np.full(n_components, 1 / n_components),
+        "means_init": centre + offsets * min(1, 2 / np.sqrt(d)),
+        "precisions_init": precision * precisions,
+    }
