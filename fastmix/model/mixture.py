@@ -10,10 +10,11 @@ from sklearn.utils import check_array
 
 from ..kernels import FLOORED, Array, Covariances, Gaussians, Request
 from . import sampling
+from .conditional import Conditional, covariances_of
 from .expectation import expect, per_row
 from .families import Family, family_named
 from .statistics import Statistics
-from .validation import as_mixing_weights, as_rows
+from .validation import as_mixing_weights, as_parameter, as_rows
 
 LOG_2PI = math.log(2 * math.pi)
 
@@ -21,6 +22,17 @@ LOG_2PI = math.log(2 * math.pi)
 def log_weights(weights: Array) -> Array:
     """Logarithms, with -inf and no warning for a weight of 0."""
     return np.log(weights, out=np.full(len(weights), -np.inf), where=weights > 0)
+
+
+def _as_columns(columns: Any, d: int) -> Array:
+    """Distinct column numbers from 0, from anything that NumPy takes as an index of one axis."""
+    try:
+        chosen = np.atleast_1d(np.arange(d)[(columns,)])
+    except IndexError as error:
+        raise ValueError(f"columns must choose among {d} columns: {error}") from None
+    if chosen.ndim != 1 or not 0 < len(chosen) == len(set(chosen.tolist())):
+        raise ValueError(f"columns must name at least one column and none twice, got {columns!r}.")
+    return chosen
 
 
 class Mixture:
@@ -204,3 +216,56 @@ class Mixture:
         labels : ndarray of int of shape (n,)
         """
         return sampling.draw(self.gaussians, self.weights, n, sampling.generator(random_state))
+
+    def marginal(self, columns: ArrayLike) -> "Mixture":
+        """The distribution of some of the columns.
+
+        Parameters
+        ----------
+        columns : array-like of int, or a mask or slice
+            The columns to keep, in the order wanted.
+
+        Returns
+        -------
+        Mixture
+            Its ``covariance_type`` is the narrowest of scikit-learn's four that holds this one's.
+        """
+        kept, blocks = _as_columns(columns, self.means.shape[1]), self.blocks.matrices
+        if self.family.form != "spherical":
+            blocks = blocks[:, :, kept] if self.family.is_diagonal else blocks[:, kept][:, :, kept]
+        return self._in_own_form(self.weights, self.means[:, kept], blocks)
+
+    def condition(self, columns: ArrayLike, values: ArrayLike) -> "Mixture":
+        """The distribution of the other columns, in their order, given the values of some.
+
+        Parameters
+        ----------
+        columns : array-like of int, or a mask or slice
+            The g columns that are known.
+        values : array-like of shape (g,)
+            Their values in one row.
+
+        Returns
+        -------
+        Mixture
+            Of d - g features, with a ``covariance_type`` as for `marginal`.
+        """
+        d = self.means.shape[1]
+        known = _as_columns(columns, d)
+        rest = np.setdiff1d(np.arange(d), known)
+        if not len(rest):
+            raise ValueError("columns names every column, which leaves none to describe.")
+        row = as_parameter(np.atleast_1d(np.squeeze(values)), known.shape, "values")[None]
+        weights = self.marginal(known).responsibilities(row)[0]
+        if self.family.is_diagonal:
+            others = self.marginal(rest)
+            return Mixture.of(others.family, weights, others.means, others.blocks)
+        joint = self.marginal(np.r_[known, rest]).gaussians.as_full()
+        experts = Conditional.of_joint(joint, len(known)).experts
+        blocks = covariances_of(experts.factors[: len(self.blocks.matrices)])
+        return self._in_own_form(weights, experts.means(row)[:, :, 0], blocks)
+
+    def _in_own_form(self, weights: Array, means: Array, blocks: Array) -> "Mixture":
+        family = family_named(self.family.form)
+        factored = family.factorize(np.ascontiguousarray(blocks), means.shape[1])
+        return Mixture.of(family, weights, np.ascontiguousarray(means), factored)

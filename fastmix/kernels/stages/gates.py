@@ -3,46 +3,72 @@
 import math
 from typing import Any
 
+import numpy as np
+
+from ..jit.grid import maximum, sqrt, where
+from ..jit.memory import lanes, load, store
 from ..jit.pointers import call
 from ..jit.policy import helper
-from ..records import LOG_PROB, WEIGHT, Array, Job, Span, Sums, Tile, stage
+from ..jit.target import STRIP
+from ..jit.transcendental import exp
+from ..records import LOG_PROB, SCALE, TEMPORARY, WEIGHT, Array, Job, Span, Sums, Tile, stage
 
-#: The tables have a node at every sqrt(rho) = j / NODES_PER_UNIT, up to rho = TABLE_END.
-NODES_PER_UNIT, TABLE_END = 32, 256
-# Linear interpolation can fall short of the true curve by 1.6e-4, which would void the bound.
-_MARGIN = 1.001
+_NODES_PER_UNIT, _END = 32, 16
+#: The whitened distances at which a curve is tabulated.
+NODES = np.arange(_END * _NODES_PER_UNIT + 1) / _NODES_PER_UNIT
+_TAIL = len(NODES)
+# The vector exp holds within this range.
+_MOST_LOG = 700.0
+
+
+def curve_table(values: Array, constant: float, linear: float, logarithmic: float) -> Array:
+    """A curve as `Request.table`: ``values`` at the `NODES`, and a formula beyond them.
+
+    With rho the squared distance and l = log(rho / 2), the formula is the reciprocal of
+    ``constant + linear * rho + logarithmic * (l + log l)``.
+    """
+    return np.array([[*values, constant, linear, logarithmic]])
 
 
 @helper
-def curvature(table: Array, rho: float) -> float:
-    """F(rho) for a table of one row, and G(rho) for the second of two."""
-    if rho < TABLE_END:
-        position = math.sqrt(rho) * NODES_PER_UNIT
-        node, row = int(position), len(table) - 1
-        low, high = table[row, node], table[row, node + 1]
-        return _MARGIN * (low + (position - node) * (high - low))
-    if len(table) == 1:
-        return 1 / (rho - 3)
-    return 1 / (math.log(rho / 2) + math.log(math.log(rho / 2)))
+def _look_up(table: Array, distance: float) -> float:
+    if distance < _END:
+        position = distance * _NODES_PER_UNIT
+        node = int(position)
+        return table[0, node] + (position - node) * (table[0, node + 1] - table[0, node])
+    rho = distance * distance
+    logs = math.log(rho / 2) + math.log(math.log(rho / 2))
+    return 1 / (table[0, _TAIL] + table[0, _TAIL + 1] * rho + table[0, _TAIL + 2] * logs)
+
+
+@helper
+def _measure_rows(job: Job, tile: Tile, k: int, n_rows: int) -> None:
+    """Leave each row's distance from gate k in TEMPORARY, and its weight * c in SCALE."""
+    r, per_row, constant = tile.r, tile.per_row, job.model.constants[k]
+    for t in range(0, n_rows, STRIP * lanes(r)):
+        rho = (load(r, k, t, 1, STRIP) - constant) * -2.0
+        store(per_row, TEMPORARY, t, sqrt(maximum(rho, 0.0)))
+        log_c = load(per_row, LOG_PROB, t, 1, STRIP) * -1.0 + constant
+        c = where(log_c > _MOST_LOG, math.inf, exp(maximum(log_c, -_MOST_LOG)))
+        store(per_row, SCALE, t, c * load(per_row, WEIGHT, t, 1, STRIP))
 
 
 @stage
 def tally_curvature(precision: str) -> Any:
-    """Sum weight * c * curvature(rho) for each gate, where c is its amplitude over all gates' sum.
+    """Sum weight * c * curve(distance) for each gate, where c is its amplitude over all gates' sum.
 
     A row far from every gate can overflow the sum. Infinity is then a safe overestimate.
     """
 
     def run(job: Job, tile: Tile, sums: Sums, span: Span) -> None:
-        r, per_row, table = tile.r, tile.per_row, job.model.table
+        per_row, table = tile.per_row, job.model.table
         call(job.schedule.inner[0], job, tile, sums, span)  # the softmax overwrote the densities
-        for k in range(len(r)):
-            constant, running = job.model.constants[k], 0.0
+        for k in range(len(tile.r)):
+            _measure_rows(job, tile, k, span.padded)
+            running = 0.0
             for t in range(span.size):
-                rho = 2.0 * (constant - r[k, t])
-                if per_row[WEIGHT, t] > 0 and rho > 0:
-                    c = math.exp(constant - per_row[LOG_PROB, t])
-                    running += per_row[WEIGHT, t] * c * curvature(table, rho)
+                if per_row[WEIGHT, t] > 0 and per_row[TEMPORARY, t] > 0:
+                    running += per_row[SCALE, t] * _look_up(table, per_row[TEMPORARY, t])
             sums.tallies[0, k] += running
 
     return run

@@ -1,0 +1,306 @@
+"""The regressor that fits p(y | x)."""
+
+import warnings
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin, _fit_context
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import assert_all_finite, check_random_state, check_scalar
+from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from ..fitting.conditional import Pairs, Settings, fit_conditional, fit_joint
+from ..kernels import Array, Gaussians
+from ..model.conditional import Conditional, Experts, covariances_of, transposed
+from ..model.prediction import Predictor
+from ..model.sampling import generator
+from ..model.validation import as_rows, as_table, check_model_size
+from .base import AUTO, NOT_NEGATIVE, SHARED_CONSTRAINTS, all_or_nothing, is_auto
+
+_COUNT = Interval(Integral, 1, None, closed="left")
+_DEFAULT_STARTS = 10
+# What only the conditional objective reads, with the defaults.
+_CEM_OPTIONS = {"solver": "lbfgs", "gate_penalty": 10.0, "expert_penalty": "auto"}
+
+
+def _finite_table(values: Any, name: str) -> Array:
+    table = as_table(values)
+    assert_all_finite(table, input_name=name)
+    return table
+
+
+def _as_outputs(y: Any, n_rows: int) -> tuple[Array, int]:
+    """``y`` as a table, and how many dimensions it had."""
+    y = np.asanyarray(y)
+    if y.ndim not in (1, 2) or len(y) != n_rows:
+        raise ValueError(
+            f"y must have shape ({n_rows},) or ({n_rows}, n_outputs), since X has {n_rows} rows, "
+            f"but its shape is {y.shape}."
+        )
+    return _finite_table(y[:, None] if y.ndim == 1 else y, "y"), y.ndim
+
+
+class ConditionalMixture(MultiOutputMixin, RegressorMixin, BaseEstimator):
+    """A mixture of K linear experts under Gaussian gates, fitted by conditional likelihood.
+
+    It gives the whole distribution of k outputs y, given d inputs x.
+
+    Parameters
+    ----------
+    n_components : int, default=1
+    objective : {"conditional", "joint"}, default="conditional"
+        Maximise p(y | x) by CEM, or fit p(x, y) by EM and condition it.
+    solver : {"lbfgs", "bound"}, default="lbfgs"
+        How CEM moves the gates. "bound" is the published method, which can stall on real data.
+    gate_penalty : float, default=10.0
+        How many rows' worth of pull holds each gate near its start.
+    expert_penalty : float or "auto", default="auto"
+        A ridge on the experts' slopes and noise, in standard units. "auto" is the variance of the
+        noise that joint EM finds.
+    eigenvalue_floor : float, default=1e-6
+        The least variance of a gate or an expert in any direction, in standard units.
+    n_init : int or "auto", default="auto"
+        How many starts to try. "auto" is 10 for CEM with several components, and else 1.
+    tol : float, default=1e-5
+        Stop when an iteration gains fewer nats per row than this.
+    max_iter : int, default=200
+    n_jobs : int, optional
+        Threads. By default, the cores that the process may use.
+    random_state : int or RandomState, optional
+        Seeds the starts, and `sample`.
+
+    Attributes
+    ----------
+    gate_log_amplitudes_ : ndarray of shape (K,)
+        Gate m is ``exp(log_amplitude - rho / 2)``, with rho the squared Mahalanobis distance of x.
+    gate_means_ : ndarray of shape (K, d)
+    gate_precisions_cholesky_ : ndarray of shape (K, d, d)
+        Upper triangles U, for which ``U @ U.T`` is the inverse of `gate_covariances_`.
+    expert_intercepts_ : ndarray of shape (K, k)
+    expert_coefs_ : ndarray of shape (K, k, d)
+    expert_precisions_cholesky_ : ndarray of shape (K, k, k)
+        Likewise, for `expert_covariances_`.
+    lower_bounds_ : list of float
+        The objective in nats per row after each iteration: the conditional log-likelihood less the
+        penalties, or the joint log-likelihood.
+    lower_bound_ : float
+        The last of them.
+    converged_ : bool
+    n_iter_ : int
+    y_ndim_ : int
+        1 if ``y`` was a vector, in which case results have no axis for the outputs; else 2.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (d,)
+        If ``X`` had names for its columns.
+    """
+
+    _parameter_constraints: ClassVar[dict] = {
+        "n_components": [_COUNT],
+        "objective": [StrOptions({"conditional", "joint"})],
+        "solver": [StrOptions({"lbfgs", "bound"})],
+        "gate_penalty": [NOT_NEGATIVE],
+        "expert_penalty": [AUTO, NOT_NEGATIVE],
+        "eigenvalue_floor": [Interval(Real, 0, 1, closed="right")],
+        "n_init": [AUTO, _COUNT],
+        "tol": [NOT_NEGATIVE],
+        "max_iter": [_COUNT],
+        "n_jobs": SHARED_CONSTRAINTS["n_jobs"],
+        "random_state": ["random_state"],
+    }
+
+    def __init__(
+        self,
+        n_components: int = 1,
+        *,
+        objective: str = "conditional",
+        solver: str = "lbfgs",
+        gate_penalty: float = 10.0,
+        expert_penalty: Any = "auto",
+        eigenvalue_floor: float = 1e-6,
+        n_init: Any = "auto",
+        tol: float = 1e-5,
+        max_iter: int = 200,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.n_components = n_components
+        self.objective = objective
+        self.solver = solver
+        self.gate_penalty = gate_penalty
+        self.expert_penalty = expert_penalty
+        self.eigenvalue_floor = eigenvalue_floor
+        self.n_init = n_init
+        self.tol = tol
+        self.max_iter = max_iter
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    def _settings(self) -> Settings:
+        changed = [name for name, value in _CEM_OPTIONS.items() if getattr(self, name) != value]
+        if self.objective == "joint" and changed:
+            raise ValueError(f"objective='joint' does not combine with {' or '.join(changed)}.")
+        has_rivals = self.objective == "conditional" and self.n_components > 1
+        return Settings(
+            int(self.n_components),
+            self.solver,
+            (_DEFAULT_STARTS if has_rivals else 1) if is_auto(self.n_init) else int(self.n_init),
+            self.tol,
+            self.max_iter,
+            float(self.eigenvalue_floor),
+            float(self.gate_penalty),
+            None if is_auto(self.expert_penalty) else float(self.expert_penalty),
+        )
+
+    def _pairs(self, X: Any, y: Any, sample_weight: Any) -> Pairs:
+        rows = as_rows(_finite_table(X, "X"), sample_weight)
+        validate_data(self, X, y, skip_check_array=True)
+        Y, self.y_ndim_ = _as_outputs(y, len(rows.X))
+        pairs, n_components = Pairs(rows, Y, self.n_jobs), int(self.n_components)
+        check_model_size(n_components, pairs.n_features, n_components * pairs.n_features**2)
+        if pairs.survey.n_rows < max(n_components, 2):
+            raise ValueError(
+                f"A fit of {n_components} components needs at least {max(n_components, 2)} rows of "
+                f"positive weight, but n_samples = {pairs.survey.n_rows}."
+            )
+        return pairs
+
+    @_fit_context(prefer_skip_nested_validation=True)
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit the model. If that fails or is interrupted, the estimator stays as it was.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d)
+        y : array-like of shape (n,) or (n, k)
+        sample_weight : array-like of shape (n,), optional
+            A weight of m counts as m copies of the row.
+
+        Returns
+        -------
+        self
+        """
+        learn = fit_joint if self.objective == "joint" else fit_conditional
+        settings, rng = self._settings(), check_random_state(self.random_state)
+        with all_or_nothing(self):
+            result = learn(self._pairs(X, y, sample_weight), settings, rng)
+            gates, experts = result.model
+            self.gate_log_amplitudes_, self.gate_means_ = gates.constants, gates.means.copy()
+            self.gate_precisions_cholesky_ = transposed(gates.factors).copy()
+            self.expert_intercepts_, self.expert_coefs_ = experts.intercepts, experts.slopes
+            self.expert_precisions_cholesky_ = transposed(experts.factors).copy()
+            self.lower_bounds_, self.lower_bound_ = result.objectives, result.objectives[-1]
+            self.converged_, self.n_iter_ = result.converged, len(result.objectives)
+        if not self.converged_:
+            message = f"The fit did not converge in max_iter={self.max_iter} iterations."
+            warnings.warn(f"{message} Raise max_iter or tol.", ConvergenceWarning, stacklevel=3)
+        return self
+
+    @property
+    def _model(self) -> Conditional:
+        check_is_fitted(self)
+        factors = transposed(self.gate_precisions_cholesky_)
+        noise = transposed(self.expert_precisions_cholesky_)
+        return Conditional(
+            Gaussians("full", self.gate_log_amplitudes_, self.gate_means_, factors),
+            Experts(self.expert_intercepts_, self.expert_coefs_, noise),
+        )
+
+    @property
+    def gate_covariances_(self) -> Array:
+        """The shape of each gate: ndarray of shape (K, d, d)."""
+        return covariances_of(self._model.gates.factors)
+
+    @property
+    def expert_covariances_(self) -> Array:
+        """The covariance of each expert's noise: ndarray of shape (K, k, k)."""
+        return covariances_of(self._model.experts.factors)
+
+    def _ask(self, X: Any) -> tuple[Predictor, Array]:
+        predictor, table = Predictor(self._model, self.n_jobs), as_table(X)
+        validate_data(self, X, reset=False, skip_check_array=True)
+        return predictor, _finite_table(table, "X")
+
+    def _like_y(self, values: Array) -> Array:
+        return np.ascontiguousarray(values[..., 0] if self.y_ndim_ == 1 else values)
+
+    def predict(self, X: ArrayLike, return_std: bool = False) -> Any:
+        """The mean of y, given each row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d)
+        return_std : bool, default=False
+
+        Returns
+        -------
+        mean : ndarray of shape (n,) or (n, k)
+        std : ndarray of shape (n,) or (n, k)
+            With ``return_std``, the standard deviation of y given x.
+        """
+        predictor, table = self._ask(X)
+        if not return_std:
+            return self._like_y(predictor.mean(table))
+        moments = predictor.mean_and_std(table)
+        return self._like_y(moments[:, 0]), self._like_y(moments[:, 1])
+
+    def log_prob(self, X: ArrayLike, y: ArrayLike) -> Array:
+        """log p(y | x) for each row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d)
+        y : array-like of shape (n,) or (n, k)
+
+        Returns
+        -------
+        ndarray of shape (n,)
+        """
+        predictor, table = self._ask(X)
+        Y, k = _as_outputs(y, len(table))[0], self.expert_intercepts_.shape[1]
+        if Y.shape[1] != k:
+            raise ValueError(f"y has {Y.shape[1]} outputs, but the model has {k}.")
+        return predictor.log_prob(table, Y)
+
+    def predict_quantiles(self, X: ArrayLike, q: ArrayLike) -> Array:
+        """Quantiles of each output, given each row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d)
+        q : float or array-like of shape (n_levels,)
+            Levels from 0 to 1. For one number, the result has no axis for them.
+
+        Returns
+        -------
+        ndarray of shape (n, n_levels) or (n, n_levels, k)
+        """
+        predictor, table = self._ask(X)
+        levels = np.asarray(q, np.float64)
+        if levels.ndim > 1 or not ((levels >= 0) & (levels <= 1)).all():
+            raise ValueError(f"q must be a level from 0 to 1, or a list of them, got {q!r}.")
+        found = predictor.quantiles(table, levels.ravel())
+        return self._like_y(found if levels.ndim else found[:, 0])
+
+    def sample(self, X: ArrayLike, n_samples: int | None = None, random_state: Any = None) -> Array:
+        """Draw y for each row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d)
+        n_samples : int, optional
+            Draws for each row. By default there is one, and the result has no axis for them.
+        random_state : int, RandomState or Generator, optional
+            By default the estimator's own.
+
+        Returns
+        -------
+        ndarray of shape (n,), (n, k), (n, n_samples) or (n, n_samples, k)
+        """
+        predictor, table = self._ask(X)
+        size = 1 if n_samples is None else check_scalar(n_samples, "n_samples", Integral, min_val=1)
+        rng = generator(self.random_state if random_state is None else random_state)
+        draws = predictor.sample(table, size, rng)
+        return self._like_y(draws[:, 0] if n_samples is None else draws)

@@ -1,0 +1,28 @@
+"""The experts' step: a weighted ridge regression for each."""
+
+import numpy as np
+
+from ...model import Statistics
+from ...model.conditional import Experts, times, transposed
+from .problem import Problem
+
+# An expert with less of the weight than this has too few rows to learn from.
+_IDLE_SHARE = 1e-10
+
+
+def update_experts(problem: Problem, posterior: Statistics, old: Experts) -> Experts:
+    """The exact maximiser within the floor, from the moments of (x, y) under h."""
+    _, eta, kappa = problem.penalties
+    _, k, d = old.slopes.shape
+    is_live = posterior.counts > _IDLE_SHARE * problem.total_weight
+    live = posterior.select(is_live)
+    scatter = live.blocks + np.diag([eta] * d + [kappa] * k)
+    # Without the ridge, collinear inputs need the pseudo-inverse.
+    slopes = scatter[:, d:, :d] @ np.linalg.pinv(scatter[:, :d, :d], 1e-14, hermitian=True)
+    residual = np.concatenate([-slopes, np.broadcast_to(np.eye(k), (len(slopes), k, k))], axis=2)
+    noise = residual @ scatter @ transposed(residual) / live.counts[:, None, None]
+    fresh = times(residual, live.means), slopes, problem.floored_factors(noise)
+    experts = Experts._make(part.copy() for part in old)
+    for part, values in zip(experts, fresh):
+        part[is_live] = values
+    return experts

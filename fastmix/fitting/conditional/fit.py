@@ -1,0 +1,151 @@
+"""Whole fits: several starts on a sample of the rows, and the best of them finished on all."""
+
+import dataclasses
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...kernels import Array, Gaussians, quiet_blas
+from ...model import Mixture
+from ...model.conditional import Conditional, Experts, covariances_of
+from ...model.families import family_named
+from ...model.maximization import Maximizer, as_safeguards
+from ...model.sampling import generator
+from .. import em, restarts
+from ..floor import auto_floor
+from ..learner import MaximumLikelihood
+from ..starts import Given, first_mixture, first_statistics
+from . import loop
+from .pairs import Pairs
+from .passes import Passes, Units, conditioned
+from .problem import Penalties, Problem
+
+_LEAST_SAMPLE, _ROWS_PER_PARAMETER = 4096, 10
+# Starts are compared once they gain less than this in an iteration, or have had this many.
+_SCOUT_TOL, _SCOUT_ITERATIONS = 1e-4, 30
+# A component that joint EM left empty gets an amplitude as good as 0, but with a finite log.
+_LEAST_LOG_AMPLITUDE = -1e4
+
+
+class Settings(NamedTuple):
+    n_components: int
+    solver: str
+    n_init: int
+    tol: float
+    max_iter: int
+    floor: float  # in standard units
+    gate_penalty: float
+    expert_penalty: float | None  # None follows the noise
+
+
+class Result(NamedTuple):
+    """A fit, in the units of the rows."""
+
+    model: Conditional
+    objectives: list[float]
+    converged: bool
+
+
+def _sample_size(pairs: Pairs, n_components: int) -> int:
+    n_parameters = n_components * (pairs.n_features + 1) * (pairs.n_features + 2) // 2
+    return max(_LEAST_SAMPLE, _ROWS_PER_PARAMETER * n_parameters)
+
+
+def _joint_learner(units: Units, settings: Settings, n_jobs: int | None) -> MaximumLikelihood:
+    safeguards = as_safeguards(len(units.scales), settings.floor * units.scales**2, 0.0, 0.0)
+    full = family_named("full")
+    return MaximumLikelihood(Maximizer(full, safeguards, on_empty="reseed", n_jobs=n_jobs))
+
+
+def _joint_em(
+    sample: Pairs, learner: MaximumLikelihood, n_components: int, n_init: int, rng: Any
+) -> Mixture:
+    floor = functools.partial(auto_floor, sample, n_components, True)
+
+    def start() -> Mixture:
+        statistics = first_statistics("auto", sample, learner.family, n_components, floor, rng)
+        return first_mixture(statistics, Given(), learner.maximizer)
+
+    return restarts.fit(learner, sample, start, restarts.Options(n_init=n_init)).model
+
+
+def _finite(mixture: Mixture) -> Gaussians:
+    constants = mixture.gaussians.constants
+    least = constants.max() + _LEAST_LOG_AMPLITUDE
+    return mixture.gaussians._replace(constants=np.maximum(constants, least))
+
+
+def fit_joint(pairs: Pairs, settings: Settings, rng: np.random.RandomState) -> Result:
+    """EM for the density of (x, y), conditioned. The objectives are joint log-likelihoods."""
+    learner = _joint_learner(Units.of(pairs), settings, pairs.n_jobs)
+    sample = pairs.distinct_sample(_sample_size(pairs, settings.n_components), generator(rng))
+    start = _joint_em(sample, learner, settings.n_components, settings.n_init, rng)
+    options = restarts.Options(settings.tol, settings.max_iter)
+    fit: em.Fit[Mixture] = restarts.fit(learner, pairs, lambda: start, options)
+    model = conditioned(_finite(fit.model), pairs.inputs.n_features)
+    return Result(model, fit.objectives, fit.converged)
+
+
+def _random_start(passes: Passes, n_components: int, rng: np.random.Generator) -> Conditional:
+    """Gates and experts as wide as the data, centred on random rows."""
+    rows, units = passes.pairs.sample(passes.pairs.survey.n_rows, rng), passes.units
+    assert rows.weights is not None
+    n_rows, width = rows.X.shape
+    chances = rows.weights / rows.weights.sum()
+    chosen = rng.choice(n_rows, n_components, replace=n_rows < n_components, p=chances)
+    means = (rows.X[chosen] - units.shifts) / units.scales
+    factors = np.tile(np.eye(width), (n_components, 1, 1))
+    joint = Gaussians("full", np.zeros(n_components), means, factors)
+    return conditioned(joint, passes.pairs.inputs.n_features)
+
+
+def _penalties(pairs: Pairs, settings: Settings, weights: Array, experts: Experts) -> Penalties:
+    """Penalties count in rows, so they shrink with weights that average less than 1.
+
+    The default for the experts is the noise that joint EM found. A random start knows none.
+    """
+    one_row = min(pairs.total_weight / pairs.survey.n_rows, 1.0)
+    on_experts = settings.expert_penalty
+    if on_experts is None:
+        on_experts = weights @ covariances_of(experts.factors).diagonal(0, 1, 2).mean(axis=1)
+    return Penalties(one_row * settings.gate_penalty, one_row * on_experts, one_row * on_experts)
+
+
+def _best_start(
+    passes: Passes, starts: list[Conditional], penalties: Penalties, settings: Settings
+) -> loop.Run:
+    """The best by likelihood alone, since each start has a penalty of its own."""
+    limits = max(settings.tol, _SCOUT_TOL), min(settings.max_iter, _SCOUT_ITERATIONS)
+
+    def scout(start: Conditional) -> loop.Run:
+        run = loop.begin(Problem(passes, start.gates, penalties, settings.floor), start)
+        return loop.resume(run, settings.solver, *limits)
+
+    return max(map(scout, starts), key=lambda run: run.state.log_likelihood)
+
+
+def _in_raw_units(run: loop.Run, units: Units) -> Result:
+    d = run.state.model.gates.means.shape[1]
+    model = conditioned(units.gaussians_out(run.state.model.joint), d)
+    log_scale = float(np.log(units.scales[d:]).sum())
+    return Result(model, [value - log_scale for value in run.objectives], run.converged)
+
+
+def fit_conditional(pairs: Pairs, settings: Settings, rng: np.random.RandomState) -> Result:
+    """CEM from joint EM and from ``n_init - 1`` random starts."""
+    units, n_components, draws = Units.of(pairs), settings.n_components, generator(rng)
+    size = _sample_size(pairs, n_components)
+    sample = pairs.distinct_sample(size, draws)
+    scouting = Passes(sample, units)
+    mixture = _joint_em(sample, _joint_learner(units, settings, pairs.n_jobs), n_components, 1, rng)
+    starts = [conditioned(units.gaussians_in(_finite(mixture)), pairs.inputs.n_features)]
+    starts += [_random_start(scouting, n_components, draws) for _ in range(settings.n_init - 1)]
+    penalties = _penalties(pairs, settings, mixture.weights, starts[0].experts)
+    with quiet_blas(pairs.n_features**2 * n_components):
+        run = _best_start(scouting, starts, penalties, settings)
+        if pairs.survey.n_rows > size:
+            problem = dataclasses.replace(run.problem, passes=Passes(pairs, units))
+            run = loop.begin(problem, run.state.model)
+        run = loop.resume(run, settings.solver, settings.tol, settings.max_iter)
+    return _in_raw_units(run, units)

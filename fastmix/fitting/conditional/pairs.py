@@ -1,0 +1,50 @@
+"""Inputs and outputs that lie in two arrays, read as one table."""
+
+import functools
+import operator
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+import numpy as np
+
+from ...data import InMemory, Source
+from ...kernels import Array, Rows
+from ...model.prediction import joined, runs
+
+T = TypeVar("T")
+
+# A joined block stays in the last cache between its copy and its pass.
+_BLOCK_ELEMENTS = 1 << 18
+
+
+class Pairs(Source):
+    """The columns of X, then those of Y. They are joined a block at a time, never as a whole."""
+
+    def __init__(self, inputs: Rows, Y: Array, n_jobs: int | None = None) -> None:
+        #: The columns of X alone, which are read in place.
+        self.inputs, self._Y, self.n_jobs = InMemory(inputs, n_jobs=n_jobs), Y, n_jobs
+        self.n_features, self.is_single = inputs.X.shape[1] + Y.shape[1], False
+        self.template, self._runs = inputs.X, runs(len(Y), self.n_features, _BLOCK_ELEMENTS)
+        self.rows = self._block(0) if len(self._runs) == 1 else None
+
+    def _block(self, index: int) -> Rows:
+        inputs, run = self.inputs.rows, self._runs[index]
+        weights = None if inputs.weights is None else inputs.weights[run]
+        return Rows(joined(inputs.X[run], self._Y[run]), weights, name="X or y", index=index)
+
+    def _blocks(self) -> Iterator[Rows]:
+        return iter([self.rows]) if self.rows else map(self._block, range(len(self._runs)))
+
+    def reduce(self, function: Callable[[Rows], T]) -> T:
+        results = (function(block) for block in self._blocks() if block.total_weight > 0)
+        return functools.reduce(operator.add, results)
+
+    def map(self, function: Callable[[Rows], Array]) -> Array:
+        return np.concatenate([function(block) for block in self._blocks()])
+
+    def distinct_sample(self, size: int, rng: np.random.Generator) -> "Pairs":
+        """A sample in sorted order with equal rows merged, so that repeats are just weights."""
+        rows, d = self.sample(size, rng), self.inputs.n_features
+        table, places = np.unique(rows.X, axis=0, return_inverse=True)
+        weights = np.bincount(places.ravel(), rows.weights)
+        return Pairs(Rows(table[:, :d], weights), table[:, d:], self.n_jobs)

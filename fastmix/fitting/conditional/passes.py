@@ -1,0 +1,93 @@
+"""The passes of CEM, which are those of EM: over (x, y), and over x alone."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from ...data import Source
+from ...kernels import Array, Gaussians, Request, Rows
+from ...model import Statistics
+from ...model.conditional import Conditional, normalized
+from ...model.expectation import expect
+from ...model.statistics import checked_pass
+from .pairs import Pairs
+
+# Digits of a variance below this, in standard units, are not worth a second pass.
+_NEGLIGIBLE_VARIANCE = 1e-8
+
+
+class Units(NamedTuple):
+    """Standard units, (value - shift) / scale. Parameters are mapped, so rows need no copy."""
+
+    shifts: Array
+    scales: Array
+
+    @classmethod
+    def of(cls, source: Source) -> "Units":
+        """Mean 0 and variance 1, or scale 1 for a column that is constant up to rounding."""
+        means, widths = source.survey.means, np.sqrt(source.survey.variances)
+        return cls(means, np.where(widths > 1e-15 * np.abs(means), widths, 1.0))
+
+    def first(self, d: int) -> "Units":
+        return Units(self.shifts[:d], self.scales[:d])
+
+    def gaussians_out(self, gaussians: Gaussians) -> Gaussians:
+        """Gaussians that give raw rows the values which these give to standard ones."""
+        means = gaussians.means * self.scales + self.shifts
+        return gaussians._replace(means=means, factors=gaussians.factors / self.scales)
+
+    def gaussians_in(self, gaussians: Gaussians) -> Gaussians:
+        means = (gaussians.means - self.shifts) / self.scales
+        return gaussians._replace(means=means, factors=gaussians.factors * self.scales)
+
+    def statistics_in(self, raw: Statistics) -> Statistics:
+        means = (raw.means - self.shifts) / self.scales
+        scatter = raw.blocks / self.scales / self.scales[:, None]
+        return Statistics.of("full", raw.counts, means, scatter, log_likelihood=raw.log_likelihood)
+
+
+def conditioned(joint: Gaussians, d: int) -> Conditional:
+    gates, experts = Conditional.of_joint(joint, d)
+    return Conditional(normalized(gates), experts)
+
+
+class Passes(NamedTuple):
+    """Sums over these rows, for models in these units.
+
+    ``counts`` (K,) are the counts to expect, by which negligible responsibilities are skipped.
+    """
+
+    pairs: Pairs
+    units: Units
+
+    def of_joint(self, model: Conditional, counts: Array | None = None) -> Statistics:
+        """The moments of (x, y) under h, with the sum of log sum_m gate_m expert_m."""
+        return self._moments(self.pairs, self.units, model.joint, counts)
+
+    def of_gates(self, gates: Gaussians, counts: Array | None = None) -> Statistics:
+        """The moments of x under p, with the sum of log sum_m gate_m."""
+        inputs = self.pairs.inputs
+        return self._moments(inputs, self.units.first(inputs.n_features), gates, counts)
+
+    def curvatures(self, gates: Gaussians, table: Array) -> Array:
+        """The sum of c times the tabulated curve, for each gate."""
+        inputs = self.pairs.inputs
+        raw = self.units.first(inputs.n_features).gaussians_out(gates)
+        request = Request("curvature", n_jobs=inputs.n_jobs, precision="float64", table=table)
+        return inputs.reduce(functools.partial(_tallies, raw, request))
+
+    @staticmethod
+    def _moments(
+        source: Source, units: Units, gaussians: Gaussians, counts: Array | None
+    ) -> Statistics:
+        shares = None if counts is None else counts / counts.sum()
+        raw = units.gaussians_out(gaussians._replace(shares=shares))
+        # The objective is a difference of two sums, which float32 would leave too rough.
+        request = Request(n_jobs=source.n_jobs, precision="float64")
+        floor = _NEGLIGIBLE_VARIANCE * units.scales**2
+        return units.statistics_in(expect(source.reduce, raw, request, floor))
+
+
+def _tallies(gates: Gaussians, request: Request, rows: Rows) -> Array:
+    return checked_pass(rows, gates, request).counts

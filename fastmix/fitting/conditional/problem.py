@@ -1,0 +1,127 @@
+"""The penalised objective J, and what the steps that raise it have in common."""
+
+import dataclasses
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from ...kernels import SINGULAR, Array, Gaussians, run_update
+from ...model import Statistics
+from ...model.conditional import (
+    Conditional,
+    Experts,
+    covariances_of,
+    log_diagonals,
+    transposed,
+)
+from ...model.maximization import as_safeguards
+from ...model.statistics import outer_sums
+from .passes import Passes
+
+
+class Penalties(NamedTuple):
+    gates: float = 0.0  # tau, on the divergence of each gate from its start
+    slopes: float = 0.0  # eta
+    noise: float = 0.0  # kappa
+
+
+class State(NamedTuple):
+    """A model, and what the CE step finds under it."""
+
+    model: Conditional
+    posterior: Statistics  # of (x, y) under h
+    gated: Statistics  # of x under p
+    log_likelihood: float  # conditional, per row
+    objective: float  # J
+
+
+class Sums(NamedTuple):
+    """Sums of weights, of x - mean and of its outer square, about each gate's own mean."""
+
+    counts: Array  # (K,)
+    first: Array  # (K, d)
+    second: Array  # (K, d, d)
+
+    @classmethod
+    def about(cls, means: Array, statistics: Statistics) -> "Sums":
+        """From the first d columns of the statistics."""
+        counts, d = statistics.counts, means.shape[1]
+        gaps = statistics.means[:, :d] - means
+        second = statistics.blocks[:, :d, :d] + outer_sums("full", counts, gaps)
+        return cls(counts, counts[:, None] * gaps, second)
+
+    def squared_distances(self, factors: Array) -> float:
+        """The weighted sum of rho over rows and gates."""
+        return float(np.vdot(factors @ self.second, factors))
+
+
+def total_log_likelihood(statistics: Statistics) -> float:
+    assert statistics.log_likelihood is not None
+    return statistics.log_likelihood
+
+
+@dataclasses.dataclass(frozen=True)
+class Problem:
+    """All that stays fixed during a run from one start."""
+
+    passes: Passes
+    start: Gaussians  # the gates towards which the penalty draws
+    penalties: Penalties
+    floor: float
+
+    @property
+    def total_weight(self) -> float:
+        return self.passes.pairs.inputs.total_weight
+
+    @functools.cached_property
+    def _prior(self) -> Statistics:
+        """The penalty on the gates acts as tau rows with the moments of each starting gate."""
+        tau, start = self.penalties.gates, self.start
+        counts, scatter = np.full(len(start.means), tau), tau * covariances_of(start.factors)
+        return Statistics.of("full", counts, start.means.copy(), scatter)
+
+    def gate_penalty(self, gates: Gaussians) -> float:
+        """tau times the sum of the gates' divergences."""
+        distances = Sums.about(gates.means, self._prior).squared_distances(gates.factors)
+        logs = log_diagonals(self.start.factors) - log_diagonals(gates.factors)
+        return distances / 2 + self.penalties.gates * float((logs - 0.5).sum())
+
+    def expert_penalty(self, experts: Experts) -> float:
+        _, eta, kappa = self.penalties
+        slopes = np.square(experts.factors @ experts.slopes).sum()
+        return float(eta * slopes + kappa * np.square(experts.factors).sum()) / 2
+
+    def evaluate(
+        self, model: Conditional, counts: Array | None = None, gated: Statistics | None = None
+    ) -> State:
+        """The CE step. ``gated`` spares the pass over x, if it is already known."""
+        gated = gated or self.passes.of_gates(model.gates, counts)
+        posterior = self.passes.of_joint(model, gated.counts)
+        total = total_log_likelihood(posterior) - total_log_likelihood(gated)
+        penalty = self.gate_penalty(model.gates) + self.expert_penalty(model.experts)
+        weight = self.total_weight
+        return State(model, posterior, gated, total / weight, (total - penalty) / weight)
+
+    def pull(self, gates: Gaussians, posterior: Statistics, gated: Statistics) -> Sums:
+        """The sums under h - p, with the prior's moments: every gradient is made of these."""
+        h, p, prior = (Sums.about(gates.means, part) for part in (posterior, gated, self._prior))
+        first, second = h.first - p.first + prior.first, h.second - p.second + prior.second
+        return Sums(h.counts - p.counts, first, second)
+
+    def floored_factors(self, covariances: Array) -> Array:
+        """Whitening factors, once every eigenvalue below the floor has been raised to it."""
+        safeguards = as_safeguards(covariances.shape[1], self.floor, 0.0, 0.0)
+        symmetric = (covariances + transposed(covariances)) / 2
+        result = run_update(np.ones(len(covariances)), symmetric, safeguards)
+        if (result.status == SINGULAR).any():
+            raise np.linalg.LinAlgError("A covariance is singular. Raise eigenvalue_floor.")
+        return result.factors
+
+    def within_floor(self, factors: Array) -> Array:
+        """`floored_factors` for factors; the very same array if the floor does not bind."""
+        limit = (1 + 1e-9) / self.floor
+        is_clear = np.square(factors).sum(axis=(1, 2)).max() <= limit  # which bounds the next
+        if is_clear or np.linalg.svd(factors, compute_uv=False).max() ** 2 <= limit:
+            return factors
+        return self.floored_factors(covariances_of(factors))
