@@ -17,17 +17,33 @@ A benchmark that compares with a peer looks like this::
             return compare(d)["theirs"] / compare(d)["ours"]
 """
 
-from .datasets import REAL, dataset, overlapping, patches, pixels, separated, start_for
-from .peers import in_own_process, onedal_iteration, require, sklearn_iteration
+from .datasets import (
+    FAMILIES,
+    LAYOUTS,
+    REAL,
+    dataset,
+    held_as,
+    overlapping,
+    patches,
+    pixels,
+    separated,
+    start_for,
+    with_holes,
+)
+from .peers import in_own_process, onedal_iteration, require, sklearn_iteration, sklearn_phases
 from .profiles import PROFILE, by_profile
-from .timing import best_of, measured, per_iteration, plain_em, run_python, timed, unit
+from .timing import allocated, best_of, measured, per_iteration, plain_em, run_python, timed, unit
 
 __all__ = [
+    "FAMILIES",
+    "LAYOUTS",
     "PROFILE",
     "REAL",
+    "allocated",
     "best_of",
     "by_profile",
     "dataset",
+    "held_as",
     "in_own_process",
     "measured",
     "onedal_iteration",
@@ -40,7 +56,9 @@ __all__ = [
     "run_python",
     "separated",
     "sklearn_iteration",
+    "sklearn_phases",
     "start_for",
     "timed",
     "unit",
+    "with_holes",
 ]

@@ -1,11 +1,14 @@
 """Seeded float64 rows, and starts that every contender can share."""
 
 import functools
+import importlib
 
 import numpy as np
 
 #: The names that `dataset` takes for real rows, of widths 3, 12, 27 and 48.
 REAL = ("pixels", "patches2", "patches3", "patches4")
+FAMILIES = ("full", "tied", "diag", "spherical")
+LAYOUTS = ("C", "Fortran", "strided", "float32", "uint8", "pandas", "polars")
 
 
 def _clusters(n, d, n_components, spread, shear, seed):
@@ -62,6 +65,25 @@ def dataset(name, n, n_components=8, seed=0):
     if kind in ("pixels", "patches"):
         return patches(n, size, seed)
     return {"overlapping": overlapping, "separated": separated}[kind](n, size, n_components, seed)
+
+
+def held_as(layout, X):
+    """``X`` in one of `LAYOUTS`. "uint8" rescales the values to fit."""
+    if layout in ("pandas", "polars"):
+        columns = {f"x{j}": column.copy() for j, column in enumerate(X.T)}
+        return importlib.import_module(layout).DataFrame(columns)
+    return {
+        "C": lambda: X,
+        "Fortran": lambda: np.asfortranarray(X),
+        "strided": lambda: np.repeat(X, 2, axis=1)[:, ::2],
+        "float32": lambda: X.astype(np.float32),
+        "uint8": lambda: np.clip(128 + 20 * X, 0, 255).astype(np.uint8),
+    }[layout]()
+
+
+def with_holes(X, share=0.1, seed=0):
+    """A copy of ``X`` in which that share of the values is NaN."""
+    return np.where(np.random.default_rng(seed).random(X.shape) < share, np.nan, X)
 
 
 def start_for(X, n_components, covariance_type="full", seed=0):

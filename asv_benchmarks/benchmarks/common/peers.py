@@ -1,15 +1,18 @@
 """The other implementations, on the same rows and from the same start."""
 
+import contextlib
 import functools
 import importlib.util
 import site
+import time
 from pathlib import Path
 
 import numpy as np
 from joblib.externals import loky
+from sklearn.mixture import GaussianMixture
 
 from .profiles import by_profile
-from .timing import per_iteration, plain_em
+from .timing import per_iteration
 
 
 def require(*modules):
@@ -30,12 +33,34 @@ def in_own_process(function, *args):
     return _worker().submit(function, *args).result()
 
 
-def sklearn_iteration(X, start, covariance_type="full"):
-    """Seconds per EM iteration in scikit-learn, from few steps, since each is slow."""
-    from sklearn.mixture import GaussianMixture
+class _Enough(Exception):
+    pass
 
-    fit = plain_em(GaussianMixture, X, start, covariance_type=covariance_type)
-    return per_iteration(fit, steps=2, repeats=by_profile(1, 1, 2), warm=False)
+
+def sklearn_phases(model, X):
+    """Seconds for the start and for an iteration of a scikit-learn model.
+
+    Its iterations are slow and all alike, so a few are clocked and the fit is then abandoned.
+    """
+    e_step, stamps, steps = model._e_step, [time.perf_counter()], by_profile(1, 2, 4)
+
+    def clocked_e_step(*args, **kwargs):
+        stamps.append(time.perf_counter())
+        if len(stamps) > steps + 1:
+            raise _Enough
+        return e_step(*args, **kwargs)
+
+    model._e_step = clocked_e_step
+    with contextlib.suppress(_Enough):
+        model.fit(X)
+    start, *iterations = np.diff(stamps).tolist()
+    return start, min(iterations)
+
+
+def sklearn_iteration(X, start, covariance_type="full"):
+    """Seconds per EM iteration in scikit-learn."""
+    options = {"covariance_type": covariance_type, "init_params": "random_from_data", **start}
+    return sklearn_phases(GaussianMixture(len(start["weights_init"]), tol=0, **options), X)[1]
 
 
 def _time_onedal(X, start, covariance_type):

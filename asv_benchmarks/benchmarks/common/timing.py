@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+import tracemalloc
 import warnings
 from pathlib import Path
 
@@ -74,6 +75,16 @@ def plain_em(estimator, X, start, **options):
     """``fit(n_iterations)``, which runs that many plain EM steps of an estimator class."""
     options = {"tol": 0, "init_params": "random_from_data", **start, **options}
     return lambda steps: estimator(len(start["weights_init"]), max_iter=steps, **options).fit(X)
+
+
+def allocated(call):
+    """The most MB that ``call()`` holds at once, in Python, NumPy and Numba together."""
+    tracemalloc.start()
+    try:
+        timed(call)
+        return tracemalloc.get_traced_memory()[1] / 1e6
+    finally:
+        tracemalloc.stop()
 
 
 def run_python(code, python=sys.executable, **environment):

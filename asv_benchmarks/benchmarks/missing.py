@@ -1,0 +1,51 @@
+"""Exact EM with a tenth of the values missing."""
+
+import fastmix
+
+from .common import (
+    allocated,
+    by_profile,
+    overlapping,
+    per_iteration,
+    plain_em,
+    start_for,
+    unit,
+    with_holes,
+)
+
+
+def _fit(n, d, family="full", holes=True):
+    X = overlapping(n, d, 8)
+    options = {"covariance_type": family, "allow_missing": holes}
+    rows = with_holes(X) if holes else X
+    return plain_em(fastmix.GaussianMixture, rows, start_for(X, 8, family), **options)
+
+
+class FewPatterns:
+    params, param_names = [by_profile(["full"], ["full", "tied", "diag"])], ["covariance_type"]
+
+    @unit("times")
+    def track_cost_over_complete(self, family):
+        n = by_profile(500, 200_000)
+        return per_iteration(_fit(n, 8, family)) / per_iteration(_fit(n, 8, family, holes=False))
+
+
+class ManyPatterns:
+    """At d = 30, most rows have a pattern of their own."""
+
+    n = by_profile(300, 20_000)
+
+    @unit("times")
+    def track_cost_of_ten_times_the_rows(self):
+        few, many = (per_iteration(_fit(n, 30), steps=2) for n in (self.n, 10 * self.n))
+        return many / few
+
+
+class ManyPatternsMemory:
+    params, param_names = [by_profile([300], [50_000, 500_000])], ["n"]
+
+    @unit("MB")
+    def track_fit_beyond_the_data(self, n):
+        fit = _fit(n, 30)
+        fit(1)  # compiles
+        return allocated(lambda: fit(1))
