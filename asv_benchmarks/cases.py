@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 HERE = Path(__file__).resolve().parent
+PROFILES = ("tiny", "quick", "full")
 PREFIXES = ("time_", "timeraw_", "track_", "peakmem_")
 
 
@@ -44,6 +45,10 @@ class Case(NamedTuple):
         flat = [part for arg in self.args for part in (arg if type(arg) is tuple else [arg])]
         return " ".join(map(str, flat))
 
+    @property
+    def title(self):
+        return f"{self.name} {self.label}"
+
     @contextlib.contextmanager
     def prepared(self):
         """Between ``setup`` and ``teardown``: yields the benchmark, which takes no arguments."""
@@ -71,7 +76,7 @@ def _owners():
 
 
 def find(pattern):
-    """The cases whose name, followed by their parameters, matches a regular expression."""
+    """The cases whose title matches a regular expression."""
     cases = [
         Case(f"{prefix}.{method}", owner, args)
         for prefix, owner in _owners()
@@ -79,4 +84,4 @@ def find(pattern):
         if method.startswith(PREFIXES)
         for args in _grid(owner, method)
     ]
-    return [case for case in cases if re.search(pattern, f"{case.name} {case.label}")]
+    return [case for case in cases if re.search(pattern, case.title)]

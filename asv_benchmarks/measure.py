@@ -13,7 +13,6 @@ from pathlib import Path
 
 import cases
 import joblib
-from asv_runner.benchmarks.mark import SkipNotImplemented
 
 
 def _run(case):
@@ -38,7 +37,7 @@ def _attempt(case):
     record = {"name": case.name, "label": case.label, "value": None, "unit": "", "failed": False}
     try:
         record["value"], record["unit"] = _run(case)
-    except (NotImplementedError, SkipNotImplemented) as reason:
+    except NotImplementedError as reason:
         record["unit"] = f"skipped: {reason}"
     except Exception:
         traceback.print_exc()
@@ -79,7 +78,7 @@ def _save(path, profile, records):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="a regular expression")
-    parser.add_argument("--profile", choices=["tiny", "quick", "full"], default="quick")
+    parser.add_argument("--profile", choices=cases.PROFILES, default="quick")
     parser.add_argument("--save", type=Path, help="add the results to this JSON file")
     parser.add_argument("--list", action="store_true", help="name the cases, and run nothing")
     options = parser.parse_args()
@@ -88,7 +87,7 @@ def main():
     if not chosen:
         parser.error(f"no benchmark matches {options.pattern!r}")
     if options.list:
-        return print(*(f"{case.name} {case.label}" for case in chosen), sep="\n")
+        return print(*(case.title for case in chosen), sep="\n")
     for name, group in itertools.groupby(chosen, lambda case: case.name):
         records = _report(name, group)
         failed += [f"{name} {record['label']}" for record in records if record["failed"]]

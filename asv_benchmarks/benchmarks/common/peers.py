@@ -16,10 +16,12 @@ from .timing import per_iteration
 
 
 def require(*modules):
-    """Call from ``setup``: skips the benchmark unless these modules are installed."""
+    """Skip the benchmark unless these modules are installed."""
     for module in modules:
         if importlib.util.find_spec(module) is None:
-            raise NotImplementedError(f"{module} is not installed")  # asv's way to skip
+            from asv_runner.benchmarks.mark import SkipNotImplemented
+
+            raise SkipNotImplemented(f"{module} is not installed")
 
 
 @functools.cache
