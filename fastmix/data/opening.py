@@ -1,8 +1,14 @@
 """Choosing the source for what a user passed."""
 
+from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from ..model.validation import as_rows
+from .blocks import Piece, as_template
+from .chunks import ChunkList, Chunks, is_list_of_chunks
+from .disk import OnDisk, is_large_on_disk, is_on_disk
 from .source import InMemory, Source
 
 
@@ -14,4 +20,33 @@ def open_source(
     n_jobs: int | None = None,
 ) -> Source:
     """Wrap ``X`` without reading more of it than is needed to learn its width."""
+    if type(X) is not np.ndarray:
+        if source := _in_blocks(Piece("X", X, sample_weight, labels), allow_missing, n_jobs):
+            return source
+        X = np.asarray(X[:]) if is_on_disk(X) else as_template(X)  # on disk, and only one block
     return InMemory(as_rows(X, sample_weight, labels, allow_missing), X, n_jobs)
+
+
+def _in_blocks(whole: Piece, allow_missing: bool, n_jobs: int | None) -> Source | None:
+    X = whole.X
+    if type(X).__module__.startswith("dask") and hasattr(X, "ndim"):
+        from .cluster import OnDask
+
+        return OnDask(whole, allow_missing, n_jobs)
+    if is_large_on_disk(X):
+        return OnDisk(whole, allow_missing, n_jobs)
+    if isinstance(X, Iterator) or hasattr(type(X), "read_next_batch"):
+        raise ValueError(
+            "X is an iterator or generator, which can be read only once, and EM makes many passes. "
+            "Pass a function that returns a fresh one, such as `lambda: read_chunks(path)`, or "
+            "give each chunk to partial_fit."
+        )
+    if not (callable(X) or is_list_of_chunks(X)):
+        return None
+    if whole.weights is not None:
+        raise ValueError(
+            "sample_weight cannot be given beside chunks. Make each chunk a (rows, weights) pair."
+        )
+    if whole.labels is not None:
+        raise ValueError("labels cannot be given beside chunks. Use one array, on disk or in Dask.")
+    return (Chunks if callable(X) else ChunkList)(X, allow_missing, n_jobs)

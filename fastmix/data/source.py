@@ -1,13 +1,14 @@
-"""The interface of every source of rows, and the simplest one."""
+"""The interface of every source of rows, and the two plainest kinds."""
 
 import abc
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
 
 from ..kernels import Array, Rows
+from .blocks import add_up, fingerprint
 from .survey import Picked, Survey, pick_at, survey_block
 
 T = TypeVar("T")
@@ -24,7 +25,7 @@ class Source(abc.ABC):
     is_single: bool
     #: What the user passed, or its first block, from which scikit-learn reads feature names.
     template: Any
-    #: All of the rows, if they are one array in memory.
+    #: All of the rows, if they are one array in memory, which may then be copied.
     rows: Rows | None = None
     allow_missing: bool = False
     #: The threads that a pass over one block may use.
@@ -45,7 +46,7 @@ class Source(abc.ABC):
 
     @property
     def is_labelled(self) -> bool:
-        return self.rows is not None and self.rows.top_label >= 0
+        return (self.rows or self.survey).top_label >= 0
 
     @property
     def total_weight(self) -> float:
@@ -79,3 +80,37 @@ class InMemory(Source):
 
     def map(self, function: Callable[[Rows], Array]) -> Array:
         return function(self.rows)
+
+
+def changed_rows(mend: str) -> ValueError:
+    return ValueError(f"The rows of X changed between two passes over them. {mend}")
+
+
+class Sequential(Source):
+    """Blocks that this process reads one after another, each of which the threads share."""
+
+    #: What to do about rows that changed.
+    _mend: str
+    _fingerprints: list[int] | None = None
+
+    @abc.abstractmethod
+    def _read(self) -> Iterator[Rows]:
+        """The blocks that have rows, numbered from 0."""
+
+    def _blocks(self) -> Iterator[Rows]:
+        """One pass, held to be the same as the first."""
+        expected, found = self._fingerprints, []
+        for rows in self._read():
+            found.append(fingerprint(rows))
+            if expected is not None and expected[rows.index : rows.index + 1] != found[-1:]:
+                raise changed_rows(self._mend)
+            yield rows
+        if expected is not None and len(found) < len(expected):
+            raise changed_rows(self._mend)
+        self._fingerprints = found
+
+    def reduce(self, function: Callable[[Rows], T]) -> T:
+        return add_up(map(function, self._blocks()))
+
+    def map(self, function: Callable[[Rows], Array]) -> Array:
+        return np.concatenate([function(rows) for rows in self._blocks()])

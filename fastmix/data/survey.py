@@ -18,10 +18,12 @@ class Survey:
     n_rows: int  # with positive weight
     block_weights: dict[int, float]  # by `Rows.index`
     columns: Statistics  # of what was observed, with each column as a component of one feature
+    top_label: int = -1
 
     def __add__(self, other: "Survey") -> "Survey":
         weights = self.block_weights | other.block_weights
-        return Survey(self.n_rows + other.n_rows, weights, self.columns + other.columns)
+        top_label = max(self.top_label, other.top_label)
+        return Survey(self.n_rows + other.n_rows, weights, self.columns + other.columns, top_label)
 
     @property
     def total_weight(self) -> float:
@@ -80,7 +82,7 @@ def survey_block(n_jobs: int | None, rows: Rows) -> Survey:
         )
         columns = _columns(np.repeat(whole.counts, anchor.size), whole.means, whole.blocks)
     n_rows = len(rows.X) if weights is None else int(np.count_nonzero(weights))
-    return Survey(n_rows, {rows.index: rows.total_weight}, columns)
+    return Survey(n_rows, {rows.index: rows.total_weight}, columns, rows.top_label)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,7 +6,7 @@ import copy
 import functools
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -24,10 +24,10 @@ from ..fitting import restarts
 from ..fitting.classic_starts import CLASSIC_STARTS
 from ..fitting.em import Fit
 from ..fitting.floor import auto_floor
-from ..kernels import Array, Gaussians
+from ..kernels import Array, Gaussians, Rows
 from ..model import Mixture, expectation
 from ..model.families import family_named
-from ..model.validation import check_model_size
+from ..model.validation import check_model_size, check_total_weight
 from .attributes import read_mixture
 from .fallback import needs_stock_loop, stock_class, stock_parameters, stock_settings
 from .progress import Bar
@@ -61,6 +61,11 @@ def all_or_nothing(estimator: Any) -> Iterator[None]:
     except BaseException:
         estimator.__dict__ = before
         raise
+
+
+def _keeping_known_labels(predict: Callable[[Rows], Array], rows: Rows) -> Array:
+    found = predict(rows)
+    return found if rows.labels is None else np.where(rows.labels < 0, found, rows.labels)
 
 
 class FastMixture(BaseMixture):
@@ -150,7 +155,10 @@ class FastMixture(BaseMixture):
         if needs_stock_loop(self, X):
             return self._fit_by_stock_loop(X, y, **arguments)
         source = self._checked_fit(X, **arguments)
-        return self._each_row(source, "labels") if want_labels else None
+        if not want_labels:
+            return None
+        predict = self._per_row(source, "labels", self._gaussians())
+        return source.map(functools.partial(_keeping_known_labels, predict))
 
     @_fit_context(prefer_skip_nested_validation=True)
     def _checked_fit(self, X: Any, **arguments: Any) -> Source:
@@ -167,15 +175,13 @@ class FastMixture(BaseMixture):
     def _dtype(self) -> type:
         return np.float32 if getattr(self.means_, "dtype", None) == np.float32 else np.float64
 
-    def _each_row(self, source: Source, goal: str, gaussians: Gaussians | None = None) -> Array:
-        gaussians = gaussians or self._gaussians()
-        return source.map(
-            functools.partial(expectation.per_row, gaussians, goal, source.n_jobs, self._dtype)
-        )
+    def _per_row(self, source: Source, goal: str, gaussians: Gaussians) -> Callable[[Rows], Array]:
+        return functools.partial(expectation.per_row, gaussians, goal, source.n_jobs, self._dtype)
 
     def _score_rows(self, X: Any, goal: str) -> Array:
         gaussians = self._gaussians()
-        return self._each_row(self._open(X, False), goal, gaussians)
+        source = self._open(X, False, allow_missing=goal == "imputed")
+        return source.map(self._per_row(source, goal, gaussians))
 
     def _totals(self, X: Any, sample_weight: Any, goal: str = "log_likelihood") -> list[float]:
         """The total weight, the log-likelihood, and for "certainty" the sum of log max r."""
@@ -189,7 +195,9 @@ class FastMixture(BaseMixture):
         function = functools.partial(
             expectation.totals, gaussians, goal, source.n_jobs, self._dtype
         )
-        return source.reduce(function).tolist()
+        totals = source.reduce(function).tolist()
+        check_total_weight(totals[0])
+        return totals
 
     def score_samples(self, X: ArrayLike) -> Array:
         """The log density of each row.

@@ -209,12 +209,7 @@ class GaussianMixture(FastMixture, stock.GaussianMixture):
 
         A row with a known label keeps it.
         """
-        found = self._fit_any(X, y, True, sample_weight=sample_weight, labels=labels)
-        return (
-            found
-            if labels is None
-            else np.where(np.asarray(labels) < 0, found, labels).astype(np.intp)
-        )
+        return self._fit_any(X, y, True, sample_weight=sample_weight, labels=labels)
 
     def _maximizer(self, default_floor: Any, n_components: int, d: int) -> Maximizer:
         """The M-step for these options. ``default_floor`` is called only if it is needed."""
@@ -323,8 +318,7 @@ class GaussianMixture(FastMixture, stock.GaussianMixture):
         -------
         ndarray of shape (n, d)
         """
-        gaussians = self._gaussians()
-        return self._each_row(self._open(X, False, allow_missing=True), "imputed", gaussians)
+        return self._score_rows(X, "imputed")
 
     def __sklearn_tags__(self) -> Any:
         tags = super(

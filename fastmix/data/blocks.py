@@ -1,0 +1,98 @@
+"""What the sources of many blocks share: checking a block, and adding up results."""
+
+import contextlib
+import sys
+import zlib
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from ..kernels import Rows
+from ..model.validation import as_labels, as_table, as_weights
+
+_MARKED_ROWS = 16
+
+
+@contextlib.contextmanager
+def naming(name: str) -> Iterator[None]:
+    """Say in any error about the input which part of it was at fault."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        raise kind(f"In {name}: {error}") from error
+
+
+def column_names(table: Any) -> list[Any] | None:
+    """The names in an Arrow table or a frame."""
+    for attribute in ("column_names", "columns"):
+        if hasattr(type(table), attribute):
+            return list(getattr(table, attribute))
+    return None
+
+
+def as_template(table: Any) -> Any:
+    """The table in a form whose names scikit-learn reads, as it does not an Arrow batch's."""
+    return sys.modules["pyarrow"].table(table) if type(table).__name__ == "RecordBatch" else table
+
+
+def is_empty(table: Any) -> bool:
+    return not table if isinstance(table, list) else getattr(table, "shape", ())[:1] == (0,)
+
+
+class Piece(NamedTuple):
+    """Some rows as the user holds them."""
+
+    name: str
+    X: Any
+    weights: Any = None
+    labels: Any = None
+
+
+class Layout(NamedTuple):
+    """What every piece of a source must be like."""
+
+    n_features: int
+    names: list[Any] | None
+    allow_missing: bool
+
+    def checked(self, piece: Piece) -> Piece:
+        """The piece as arrays that the kernels can read. NaN is left for the pass to find."""
+        with naming(piece.name):
+            X = as_table(piece.X)
+            weights, labels = as_weights(piece.weights, len(X)), as_labels(piece.labels, len(X))
+        if X.shape[1] != self.n_features:
+            raise ValueError(
+                f"Input {piece.name} has {X.shape[1]} features, but the first chunk has "
+                f"{self.n_features}."
+            )
+        if self.names is not None and column_names(piece.X) not in (None, self.names):
+            raise ValueError(
+                f"Input {piece.name} has the columns {column_names(piece.X)}, but the first chunk "
+                f"has {self.names}."
+            )
+        return Piece(piece.name, X, weights, labels)
+
+    def rows(self, checked: Piece, index: int) -> Rows:
+        name, X, weights, labels = checked
+        return Rows(X, weights, labels, allow_missing=self.allow_missing, name=name, index=index)
+
+
+def check_length(values: Any, n_rows: int, name: str) -> None:
+    if values.shape != (n_rows,):
+        raise ValueError(f"{name} has shape {values.shape}, but there are {n_rows} rows.")
+
+
+def fingerprint(rows: Rows) -> int:
+    """A checksum of a block's size, weight and a few rows, which costs nothing beside a pass."""
+    marked = rows.X[:: -(-len(rows.X) // _MARKED_ROWS)]
+    return hash((rows.index, len(rows.X), rows.total_weight, zlib.crc32(marked.tobytes())))
+
+
+def add_up(values: Iterable[Any]) -> Any:
+    """Add in order and in pairs, so that rounding and joined lists grow only with log n."""
+    pending: list[Any] = []
+    for count, value in enumerate(values, 1):
+        while count % 2 == 0:
+            value, count = pending.pop() + value, count // 2
+        pending.append(value)
+    return sum(pending[1:], pending[0])

@@ -1,0 +1,157 @@
+"""Dask arrays and frames, whose rows stay where they lie. Only this module imports Dask."""
+
+import functools
+import math
+import uuid
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import dask
+import dask.array as da
+import numpy as np
+from dask.delayed import Delayed
+from dask.task_spec import DataNode, Task, TaskRef
+
+from ..kernels import Array, Rows
+from ..model.validation import as_table
+from .blocks import Layout, Piece, add_up, check_length, column_names, fingerprint, is_empty
+from .source import Source, T, changed_rows
+
+# How many results one task adds. More would make a long wait, and fewer a deep tree.
+_FAN_IN = 16
+
+
+class _Share(NamedTuple):
+    """What some chunks give to a pass. Empty chunks give no value."""
+
+    values: list[Any]
+    fingerprint: int
+
+
+def _rows(layout: Layout, index: int, *parts: Any) -> Rows:
+    return layout.rows(layout.checked(Piece(f"chunk {index}", *parts)), index)
+
+
+def _share_of_chunk(layout: Layout, index: int, function: Callable, *parts: Any) -> _Share:
+    if is_empty(parts[0]):
+        return _Share([], 0)
+    rows = _rows(layout, index, *parts)
+    return _Share([function(rows)], fingerprint(rows))
+
+
+def _add_shares(*shares: _Share) -> _Share:
+    values = [value for share in shares for value in share.values]
+    return _Share([add_up(values)] if values else [], sum(share.fingerprint for share in shares))
+
+
+def _map_chunk(empty: Array, layout: Layout, index: int, function: Callable, *parts: Any) -> Array:
+    if is_empty(parts[0]):
+        return empty
+    return function(_rows(layout, index, *parts)).astype(empty.dtype, copy=False)
+
+
+def _in_whole_rows(X: Any) -> Any:
+    if X.ndim != 2:
+        raise ValueError(
+            f"Expected a 2D array, got a Dask collection of {X.ndim} dimensions. For a single "
+            "feature, use X[:, None] or X.to_frame()."
+        )
+    if not isinstance(X, da.Array):
+        return X
+    return (X.copy().compute_chunk_sizes() if math.isnan(X.shape[1]) else X).rechunk({1: -1})
+
+
+def _heights(collection: Any) -> tuple[int, ...]:
+    """The rows in each chunk, at the cost of a pass if they are not known."""
+    if not isinstance(collection, da.Array):
+        return tuple(collection.map_partitions(len).compute())
+    is_known = not math.isnan(collection.shape[0])
+    return (collection if is_known else collection.copy().compute_chunk_sizes()).chunks[0]
+
+
+def _cut_like(values: Any, heights: tuple[int, ...], name: str) -> Any:
+    """One value for each row, as a Dask array with the chunks of the rows."""
+    if not dask.is_dask_collection(values):
+        values = np.full(sum(heights), values) if np.isscalar(values) else np.asarray(values)
+        check_length(values, sum(heights), name)
+        # Persisted, or else the values would travel with each pass.
+        return da.from_array(values, (heights,), name=False).persist()
+    if not isinstance(values, da.Array):
+        values = values.to_dask_array(lengths=True)
+    elif math.isnan(values.size):
+        values = values.copy().compute_chunk_sizes()
+    check_length(values, sum(heights), name)
+    return values.rechunk((heights,))
+
+
+class OnDask(Source):
+    """Each pass is one graph: a task for each chunk, and a fixed tree that adds their results.
+
+    The tree does not depend on the workers, so neither do the bits of the sum.
+    """
+
+    def __init__(self, whole: Piece, allow_missing: bool, n_jobs: int | None) -> None:
+        X = _in_whole_rows(whole.X)
+        is_array = isinstance(X, da.Array)
+        self.template = np.zeros((1, X.shape[1]), X.dtype) if is_array else X._meta_nonempty
+        self._no_rows = as_table(self.template)[:0]
+        self.n_features, self.is_single = self._no_rows.shape[1], self._no_rows.dtype == np.float32
+        # Dask runs a task on each core already.
+        self.allow_missing, self.n_jobs = allow_missing, n_jobs or 1
+        self._layout = Layout(self.n_features, column_names(self.template), allow_missing)
+        self._fingerprint: int | None = None
+        self._graph: dict[Any, Any] = {}
+        chunks = self._include(X)
+        self._heights = X.chunks[0] if is_array else (math.nan,) * len(chunks)
+        if whole.weights is not None or whole.labels is not None:
+            self._heights = _heights(X)
+        columns = [
+            [None] * len(chunks)
+            if values is None
+            else self._include(_cut_like(values, self._heights, name))
+            for name, values in (("sample_weight", whole.weights), ("labels", whole.labels))
+        ]
+        self._chunks = list(zip(chunks, *columns))
+
+    def _include(self, collection: Any) -> list[Any]:
+        """Add a collection's tasks, optimised once for all passes, and refer to its chunks."""
+        parts = collection.to_delayed()
+        parts = parts.ravel() if isinstance(parts, np.ndarray) else parts
+        self._graph.update(parts[0].dask)
+        return [TaskRef(part.key) for part in parts]
+
+    def _on_each_chunk(
+        self, task: Callable, function: Callable, place: tuple[int, ...] = ()
+    ) -> tuple[str, dict[Any, Any]]:
+        """A new name, and a graph whose key ``(name, i, *place)`` is the task on chunk i."""
+        token = uuid.uuid4().hex
+        name, shared = f"fastmix-pass-{token}", f"fastmix-model-{token}"
+        # The model is a node of its own, so that it goes once to a worker and not once to a task.
+        graph = self._graph | {shared: DataNode(shared, function)}
+        for index, parts in enumerate(self._chunks):
+            key, bound = (name, index, *place), functools.partial(task, self._layout, index)
+            graph[key] = Task(key, bound, TaskRef(shared), *parts)
+        return name, graph
+
+    def reduce(self, function: Callable[[Rows], T]) -> T:
+        name, graph = self._on_each_chunk(_share_of_chunk, function)
+        level: list[Any] = [(name, index) for index in range(len(self._chunks))]
+        while len(level) > 1:
+            groups = [level[i : i + _FAN_IN] for i in range(0, len(level), _FAN_IN)]
+            level = [(name.replace("pass", "sum"), len(graph) + i) for i in range(len(groups))]
+            for key, group in zip(level, groups):
+                graph[key] = Task(key, _add_shares, *map(TaskRef, group))
+        total = Delayed(level[0], graph).compute(optimize_graph=False)
+        if self._fingerprint not in (None, total.fingerprint):
+            raise changed_rows("Dask computes X again for each pass. Pass X.persist() instead.")
+        if not total.values:
+            raise ValueError("X has no rows: all of its chunks are empty.")
+        self._fingerprint = total.fingerprint
+        return total.values[0]
+
+    def map(self, function: Callable[[Rows], Array]) -> Any:
+        empty = function(Rows(self._no_rows))
+        task, place = functools.partial(_map_chunk, empty), (0,) * (empty.ndim - 1)
+        name, graph = self._on_each_chunk(task, function, place)
+        chunks = self._heights, *[(size,) for size in empty.shape[1:]]
+        return da.Array(graph, name, chunks, meta=empty)
