@@ -2,10 +2,12 @@
 
 from .base import Family, Problem
 from .basic import Diagonal, Full, Spherical, Tied
+from .codes import CODES
 from .fixed_shape import FixedShape
 
 FAMILIES: dict[str, Family] = {
-    family.name: family for family in (Full(), Tied(), Diagonal(), Spherical(), FixedShape())
+    family.name: family
+    for family in (Full(), Tied(), Diagonal(), Spherical(), FixedShape(), *CODES)
 }
 
 
@@ -15,4 +17,4 @@ def family_named(name: str) -> Family:
     return FAMILIES[name]
 
 
-__all__ = ["FAMILIES", "Family", "Problem", "family_named"]
+__all__ = ["CODES", "FAMILIES", "Family", "Problem", "family_named"]

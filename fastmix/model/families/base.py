@@ -36,6 +36,12 @@ def from_variances(variances: Array, n_features: int, is_floored: Array) -> Cova
     return Covariances(variances, factors, log_dets, status)
 
 
+def lower_factors(roots: Array) -> Array:
+    """For matrices R, the lower triangles L with a positive diagonal and L'L = R'R."""
+    lower = np.linalg.qr(roots[:, ::-1, ::-1], mode="r")[:, ::-1, ::-1]
+    return np.multiply(lower, np.sign(lower.diagonal(0, 1, 2))[:, :, None], order="C")
+
+
 class Family(abc.ABC):
     """A set of covariances, and the exact M-step within it."""
 
@@ -121,8 +127,7 @@ class Family(abc.ABC):
         if self.is_diagonal:
             return factors, np.log(factors).sum(axis=(1, 2)) * (n_features // factors.shape[2])
         if factors[:, _above_diagonal(n_features)].any():
-            roots = np.linalg.qr(factors[:, ::-1, ::-1])[1][:, ::-1, ::-1]
-            factors = roots * np.sign(roots.diagonal(0, 1, 2))[:, :, None]
+            factors = lower_factors(factors)
         return factors, np.log(np.abs(factors.diagonal(0, 1, 2))).sum(axis=1)
 
 
