@@ -1,13 +1,17 @@
 """The estimators with scikit-learn's defaults: the same seed gives the same model, sooner."""
 
 import functools
-from typing import Any
+import inspect
+from collections.abc import Callable
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 from sklearn.utils import check_random_state
+from sklearn.utils._param_validation import validate_parameter_constraints
 
 from .estimators import bayesian, gaussian
 from .estimators.attributes import read_mixture
+from .estimators.base import FastMixture
 from .estimators.fallback import stock_class
 from .estimators.progress import Lines
 from .fitting.starts import Given
@@ -19,10 +23,45 @@ __all__ = ["BayesianGaussianMixture", "GaussianMixture"]
 
 _DEFAULTS = {"tol": 1e-3, "reg_covar": 1e-6, "max_iter": 100, "init_params": "kmeans"}
 
+T = TypeVar("T")
+
+
+def _with_defaults(**changed: Any) -> Callable[[T], T]:
+    """Give an estimator class scikit-learn's defaults."""
+
+    def decorate(cls: Any) -> Any:
+        cls.__init__ = functools.partialmethod(cls.__init__, **_DEFAULTS, **changed)
+        cls._defaults = {name: p.default for name, p in inspect.signature(cls).parameters.items()}
+        # A subclass written for scikit-learn may set that class's parameters and no others.
+        for name in cls._defaults.keys() - inspect.signature(stock_class(cls)).parameters.keys():
+            setattr(cls, name, cls._defaults[name])
+        return cls
+
+    return decorate
+
 
 class _LikeSklearn:
     _progress = Lines
+    _defaults: ClassVar[dict[str, Any]]
+    _parameter_constraints: ClassVar[dict[str, Any]]
     random_state: Any
+
+    def _validate_params(self) -> None:
+        """Check only what differs from the defaults: the rest costs a tenth of a small fit."""
+        if type(self).__module__ != __name__:  # a subclass, with parameters of its own
+            return super()._validate_params()  # type: ignore[misc]
+        changed = {n: v for n, v in vars(self).items() if v is not self._defaults.get(n, v)}
+        return validate_parameter_constraints(
+            self._parameter_constraints, changed, type(self).__name__
+        )
+
+    def _mean_log_density(self: Any, X: Any, sample_weight: Any) -> float:
+        """scikit-learn's mean is rounded to float32, and follows a subclass's own scores."""
+        is_single = hasattr(self, "means_") and self._dtype is np.float32
+        is_overridden = type(self).score_samples is not FastMixture.score_samples
+        if sample_weight is None and (is_single or is_overridden):
+            return float(np.mean(self.score_samples(X)))
+        return FastMixture._mean_log_density(self, X, sample_weight)
 
     def _draw(self, n_samples: int) -> tuple[Array, Array]:
         mixture = read_mixture(self, need_covariances=True)
@@ -30,6 +69,7 @@ class _LikeSklearn:
         return draw_like_sklearn(mixture.weights, mixture.means, covariances, n_samples, rng)
 
 
+@_with_defaults(on_empty="keep")
 class GaussianMixture(_LikeSklearn, gaussian.GaussianMixture):
     """`fastmix.GaussianMixture` with scikit-learn's defaults, messages and random draws.
 
@@ -37,36 +77,25 @@ class GaussianMixture(_LikeSklearn, gaussian.GaussianMixture):
     ``init_params="kmeans"`` and ``on_empty="keep"``.
     """
 
-    __init__ = functools.partialmethod(  # type: ignore[assignment]
-        gaussian.GaussianMixture.__init__, **_DEFAULTS, on_empty="keep"
-    )
-
     def _given(self, maximizer: Maximizer, d: int) -> Given:
-        if self.weights_init is not None:  # scikit-learn's own check, for its exact messages
-            stock = stock_class(type(self))(self.n_components, weights_init=self.weights_init)
-            stock._check_parameters(np.empty((0, d)))
-        return super()._given(maximizer, d)
+        try:
+            return super()._given(maximizer, d)
+        except ValueError:
+            # If the weights are at fault, scikit-learn raises the exact words that callers match.
+            options = {"weights_init": self.weights_init, "init_params": "random", "max_iter": 0}
+            stock = stock_class(type(self))(self.n_components, **options)
+            stock.fit(np.zeros((self.n_components + 1, 1)))
+            raise
 
     def _maximizer(self, default_floor: Any, n_components: int, d: int) -> Maximizer:
         maximizer = super()._maximizer(default_floor, n_components, d)
         return LenientMaximizer(**vars(maximizer)) if self.reg_covar == 0 else maximizer
 
-    def _mean_log_density(self, X: Any, sample_weight: Any) -> float:
-        if sample_weight is None and self._dtype is np.float32:  # rounded as scikit-learn's is
-            return float(self.score_samples(X).mean())
-        return super()._mean_log_density(X, sample_weight)
 
-
+@_with_defaults(mean_precision_prior=None, covariance_prior=None)
 class BayesianGaussianMixture(_LikeSklearn, bayesian.BayesianGaussianMixture):
     """`fastmix.BayesianGaussianMixture` with scikit-learn's defaults, messages and random draws.
 
     The defaults that differ are ``tol=1e-3``, ``reg_covar=1e-6``, ``max_iter=100``,
     ``init_params="kmeans"``, ``mean_precision_prior=None`` and ``covariance_prior=None``.
     """
-
-    __init__ = functools.partialmethod(  # type: ignore[assignment]
-        bayesian.BayesianGaussianMixture.__init__,
-        **_DEFAULTS,
-        mean_precision_prior=None,
-        covariance_prior=None,
-    )

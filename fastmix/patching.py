@@ -41,8 +41,8 @@ class _Patch:
 def patch_sklearn() -> _Patch:
     """Make ``sklearn.mixture``'s two classes those of `fastmix.compat`.
 
-    Modules that have already imported the classes by name are patched too. Subclasses that were
-    defined before the patch keep scikit-learn's class as their base.
+    Modules that have already imported the classes by name are patched too, unless they have
+    subclassed them. Those subclasses keep scikit-learn's class as their base, so patch first.
 
     Returns
     -------
@@ -53,8 +53,11 @@ def patch_sklearn() -> _Patch:
     if not was_patched:
         _already_ours.append({(title, name) for cls in _OURS for title, _, name in _holders(cls)})
     for cls in _OURS:
-        for _, names, name in _holders(stock_class(cls)):
-            names[name] = cls
+        # A subclass may call its base by name, which must then stay its base.
+        spared = {subclass.__module__ for subclass in stock_class(cls).__subclasses__()}
+        for title, names, name in _holders(stock_class(cls)):
+            if title not in spared:
+                names[name] = cls
     return _Patch(was_patched)
 
 

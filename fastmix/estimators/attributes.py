@@ -1,13 +1,21 @@
 """Between a `Mixture` and scikit-learn's fitted attributes."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from sklearn.exceptions import NotFittedError
 
-from ..kernels import Array, Covariances
+from ..kernels import Array, Covariances, Gaussians
 from ..model import Mixture
 from ..model.families import Family, family_named
+
+_SCORED = (
+    *("weights_", "means_", "precisions_cholesky_", "covariances_"),
+    *("weight_concentration_", "mean_precision_", "degrees_of_freedom_"),
+)
+_MOST_REMEMBERED, _MOST_REMEMBERED_VALUES = 32, 1 << 14
 
 
 def _flip(family: Family, factors: Array) -> Array:
@@ -35,6 +43,8 @@ def _read(estimator: Any, name: str, shape: tuple[int, ...]) -> Array:
     value = np.array(getattr(estimator, name), np.float64)
     if value.shape != shape:
         raise ValueError(f"{name} has shape {value.shape}, but means_ calls for {shape}.")
+    if not np.isfinite(value).all():
+        raise ValueError(f"{name} contains NaN or infinity.")
     return value
 
 
@@ -49,7 +59,8 @@ def read_mixture(estimator: Any, need_covariances: bool = False) -> Mixture:
             f"This {type(estimator).__name__} instance is not fitted yet. Call 'fit' with "
             "appropriate arguments before using this estimator."
         )
-    family, means = family_named(estimator.covariance_type), np.array(estimator.means_, np.float64)
+    family = family_named(estimator.covariance_type)
+    means = _read(estimator, "means_", np.shape(estimator.means_))
     if not hasattr(estimator, "precisions_cholesky_"):
         return Mixture(estimator.weights_, means, estimator.covariances_, family.name)
     if means.ndim != 2:
@@ -66,3 +77,25 @@ def read_mixture(estimator: Any, need_covariances: bool = False) -> Mixture:
         )
     blocks = Covariances(matrices, factors, log_dets, np.zeros(len(factors), np.uint8))
     return Mixture.of(family, _read(estimator, "weights_", means.shape[:1]), means, blocks)
+
+
+def remembered(build: Callable[[Any], Gaussians]) -> Callable[[Any], Gaussians]:
+    """Spare a small model the cost of ``build`` each time that it scores a few rows.
+
+    The key is the content of the attributes, so an assignment or an edit in place is never missed.
+    """
+    memory: dict[Any, Gaussians] = {}
+
+    @functools.wraps(build)
+    def recall(estimator: Any) -> Gaussians:
+        values = [np.asarray(getattr(estimator, name, ()), np.float64) for name in _SCORED]
+        if sum([value.size for value in values]) > _MOST_REMEMBERED_VALUES:
+            return build(estimator)
+        key = estimator.covariance_type, *[(value.shape, value.tobytes()) for value in values]
+        if (gaussians := memory.get(key)) is None:
+            if len(memory) >= _MOST_REMEMBERED:
+                memory.clear()
+            gaussians = memory[key] = build(estimator)
+        return gaussians
+
+    return recall

@@ -22,6 +22,7 @@ _STEP_PREFIXES = (
     "_get_parameters",
 )
 _NOT_STEPS = ("_check_feature_names", "_check_n_features")
+STOCK_FAMILIES = ("full", "tied", "diag", "spherical")
 
 
 def stock_class(cls: type) -> type:
@@ -62,16 +63,26 @@ def stock_parameters(estimator: Any) -> dict[str, Any]:
     return values
 
 
+def _beyond_stock(estimator: Any) -> list[str]:
+    """The options in use that scikit-learn's loop does not have."""
+    names = "penalty", "covariance_shape", "min_scale", "frozen", "forgetting"
+    floor = estimator.eigenvalue_floor
+    is_used = {name: getattr(estimator, name, None) is not None for name in names} | {
+        "covariance_type": estimator.covariance_type not in STOCK_FAMILIES,
+        "init_params": not isinstance(estimator.init_params, str),
+        "on_empty": getattr(estimator, "on_empty", None) in ("drop", "raise"),
+        "allow_missing": getattr(estimator, "allow_missing", False),
+        "accelerate": estimator.accelerate not in ("auto", False),
+        "eigenvalue_floor": not isinstance(floor, str) and np.any(floor),
+    }
+    return [name for name in is_used if is_used[name]]
+
+
 @contextlib.contextmanager
 def stock_settings(estimator: Any, **arguments: Any) -> Iterator[None]:
     """Let scikit-learn's loop run on the estimator, and refuse what that loop would ignore."""
-    names = "penalty", "covariance_shape", "min_scale", "frozen", "forgetting"
-    options = {name: getattr(estimator, name, None) for name in names} | arguments
-    options["allow_missing"] = getattr(estimator, "allow_missing", False) or None
-    options["accelerate"] = estimator.accelerate is True or None
-    floor = estimator.eigenvalue_floor
-    options["eigenvalue_floor"] = None if isinstance(floor, str) or not np.any(floor) else floor
-    if refused := [name for name, value in options.items() if value is not None]:
+    given = [name for name, value in arguments.items() if value is not None]
+    if refused := _beyond_stock(estimator) + given:
         raise ValueError(
             f"{', '.join(refused)} cannot be used here: overridden private steps and Array API "
             "input run scikit-learn's own loop."

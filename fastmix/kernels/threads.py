@@ -20,10 +20,13 @@ _THREADED_WIDTH = 24
 class _Process:
     """State that a forked child must not inherit."""
 
+    #: Whether a fit here or in a parent ran scikit-learn's OpenMP, whose pool may be Numba's.
+    ran_openmp = False
+
     def __init__(self, forked: bool) -> None:
         self.forked = forked
-        # GNU OpenMP ends a forked child that enters a pool which its parent started.
-        self.may_use_pool = not (forked and parallel._is_initialized)
+        # GNU OpenMP ends or hangs a forked child that enters a pool which its parent started.
+        self.may_use_pool = not (forked and (parallel._is_initialized or self.ran_openmp))
         # Numba's workqueue layer aborts when two threads enter it at once.
         self.pool = threading.Lock()
         self.blas_lock = threading.Lock()
@@ -97,6 +100,7 @@ def quiet_blas(width: int) -> Iterator[None]:
 
 def openmp_limit(n_jobs: int | None) -> contextlib.AbstractContextManager[Any]:
     """Hold another library's OpenMP code to ``n_jobs``, and to one thread after a fork."""
+    _process.ran_openmp = True
     if n_jobs is None and not _process.forked:
         return contextlib.nullcontext()
     limit = 1 if _process.forked else thread_count(n_jobs)

@@ -22,7 +22,8 @@ def _skipped_too_much(statistics: Statistics, shares: Array | None) -> bool:
     if shares is None:
         return False
     counts = statistics.counts
-    return bool((counts < (_SAFE_FALL * shares - 1e-14) * counts.sum()).any())
+    total = sum(counts.tolist())
+    return bool(np.count_nonzero(counts < (_SAFE_FALL * total) * shares - 1e-14 * total))
 
 
 def _moved_too_far(
@@ -30,9 +31,12 @@ def _moved_too_far(
 ) -> bool:
     """Whether scatter about the centres was mostly the means' move, which then cancelled."""
     counts, means = statistics.counts[:, None], statistics.means
-    move = np.square(means - centres) - safe * floor
-    is_far = counts * move > safe * np.abs(statistics.diagonals)
-    return bool(is_far.any() and (is_far & (move > np.square(1e-15 * means) + 1e-200)).any())
+    move, bound = np.square(means - centres), safe * statistics.diagonals
+    if not np.count_nonzero(counts * move > bound):  # the usual case, at the least cost
+        return False
+    move -= safe * floor
+    is_far = counts * move > np.abs(bound)
+    return bool((is_far & (move > np.square(1e-15 * means) + 1e-200)).any())
 
 
 def expect(
@@ -64,7 +68,7 @@ def per_row(gaussians: Gaussians, goal: str, n_jobs: int | None, dtype: type, ro
         checked_pass(rows, gaussians, Request("log_likelihood", n_jobs=n_jobs))
         return rows.X.astype(dtype)
     # Small responsibilities are results here. A row's density needs only those above rounding.
-    shares = None if goal in ("responsibilities", "imputed") else _even_shares(gaussians)
+    shares = None if goal in ("responsibilities", "imputed") else _even_shares(len(gaussians.means))
     precision = "float64" if dtype == np.float64 else None
     request = Request(goal, n_jobs=n_jobs, precision=precision)
     output = checked_pass(rows, gaussians._replace(shares=shares), request).output
@@ -74,12 +78,14 @@ def per_row(gaussians: Gaussians, goal: str, n_jobs: int | None, dtype: type, ro
     return values[:, 0] if goal == "log_prob" else values
 
 
-def _even_shares(gaussians: Gaussians) -> Array:
-    return np.full(len(gaussians.means), 1 / len(gaussians.means))
+@functools.lru_cache(maxsize=16)
+def _even_shares(n_components: int) -> Array:
+    return np.full(n_components, 1 / n_components)
 
 
 def totals(gaussians: Gaussians, goal: str, n_jobs: int | None, dtype: type, rows: Rows) -> Array:
     """The total weight, the log-likelihood and, for "certainty", the sum of log max r."""
     request = Request(goal, n_jobs=n_jobs, precision="float64" if dtype == np.float64 else None)
-    result = checked_pass(rows, gaussians._replace(shares=_even_shares(gaussians)), request)
+    shares = _even_shares(len(gaussians.means))
+    result = checked_pass(rows, gaussians._replace(shares=shares), request)
     return np.array([rows.total_weight, result.log_likelihood, result.r_log_r])

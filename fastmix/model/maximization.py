@@ -23,11 +23,11 @@ _EMPTY_SHARE = float(np.finfo(np.float64).eps)
 
 
 def find_empty(counts: Array) -> Array:
-    return counts <= _EMPTY_SHARE * counts.sum()
+    return counts <= _EMPTY_SHARE * sum(counts.tolist())
 
 
 def check_definite(blocks: Covariances) -> Covariances:
-    if blocks.status.max() == SINGULAR:
+    if SINGULAR in blocks.status.tolist():
         # Callers of scikit-learn match the first words of this message.
         raise ValueError(
             "Fitting the mixture model failed because some components have ill-defined empirical "
@@ -39,9 +39,10 @@ def check_definite(blocks: Covariances) -> Covariances:
 
 def _per_column(name: str, value: ArrayLike, d: int) -> Array:
     values = np.asarray(value, np.float64)
-    if values.shape not in ((), (d,)) or not (0 <= values.min() <= values.max() < math.inf):
+    each = values.ravel().tolist()
+    if values.shape not in ((), (d,)) or not all(0 <= one < math.inf for one in each):
         raise ValueError(f"{name} must be a finite number >= 0, or {d} of them, got {value!r}.")
-    if values.min() == 0 < values.max():
+    if min(each) == 0 < max(each):
         raise ValueError(f"{name} must be positive in every column or in none.")
     return np.full(d, values)
 
@@ -91,7 +92,7 @@ class Maximizer:
         shapes = self.shapes
         if previous is not None and shapes is not None and len(shapes) > len(is_empty):
             shapes = previous.shapes  # components have been dropped
-        if not is_empty.any():
+        if not np.count_nonzero(is_empty):
             return self._update(statistics, previous, is_empty, is_empty, shapes, solved)
         if is_empty.all() or self.on_empty == "raise":
             raise ValueError(
@@ -125,8 +126,8 @@ class Maximizer:
         problem = Problem(
             counts, scatter, self.safeguards, last, shapes, self.min_scale, self.n_jobs
         )
-        if self.frozen is None and not is_idle.any():
-            weights, blocks = counts / counts.sum(), solved or self.family.estimate(problem)
+        if self.frozen is None and not np.count_nonzero(is_idle):
+            weights, blocks = counts / sum(counts.tolist()), solved or self.family.estimate(problem)
         elif previous is None:
             raise ValueError("frozen and on_empty='keep' need the previous Mixture.")
         else:

@@ -18,6 +18,11 @@ def checked_pass(rows: Rows, gaussians: Gaussians, request: Request) -> Totals:
     try:
         return run_pass(rows, gaussians, request)
     except FloatingPointError:
+        barred = np.flatnonzero(gaussians.constants == -np.inf)
+        if rows.labels is not None and np.isin(barred, rows.labels).any():
+            raise ValueError(
+                f"labels puts rows in components of weight 0, among {barred.tolist()}."
+            ) from None
         explain_non_finite(rows)
 
 

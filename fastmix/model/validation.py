@@ -34,9 +34,10 @@ def _refuse_times(dtype: np.dtype) -> None:
 
 
 def _one_per_row(values: Any, n_rows: int, name: str) -> Array:
-    values = check_array(
-        values, dtype="numeric", ensure_2d=False, ensure_min_samples=0, input_name=name
-    )
+    try:
+        values = check_array(values, ensure_2d=False, ensure_min_samples=0, input_name=name)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must hold one finite number for each row. {error}") from None
     if values.shape != (n_rows,):
         raise ValueError(f"{name} has shape {values.shape}, but there are {n_rows} rows.")
     return values

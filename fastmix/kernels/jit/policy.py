@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import pickle
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -23,26 +24,30 @@ helper: Callable[[Callable[..., Any]], Any] = numba.njit(forceinline=True, **_IN
 
 # Addresses are handed out as plain integers, so the code behind them must never be freed.
 _loaded: list[Any] = []
+# Read at import: if the files change later, they are no longer the code that is being compiled.
+_SOURCES = hashlib.sha256(
+    b"".join(path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
+).hexdigest()
 
 
 class _BestEffortCache(caching.FunctionCache):
-    """A cache on a full or read-only disk costs a compilation, not the fit."""
+    """A damaged cache, or one on a full or read-only disk, costs a compilation, not the fit."""
 
     def _guard_against_spurious_io_errors(self) -> Any:
-        return contextlib.suppress(OSError)
+        return contextlib.suppress(OSError, EOFError, pickle.UnpicklingError)
 
 
 @functools.cache
 def _build_id() -> str:
     """All that the machine code depends on: Numba itself only watches the caller's file."""
     machine = cpu_target.target_context.codegen().magic_tuple()
-    digest = hashlib.sha256(repr((machine, GEOMETRY, config.BOUNDSCHECK)).encode())
-    for source in sorted(Path(__file__).parents[1].rglob("*.py")):
-        digest.update(source.read_bytes())
-    return digest.hexdigest()[:12]
+    inputs = _SOURCES, machine, GEOMETRY, config.BOUNDSCHECK
+    return hashlib.sha256(repr(inputs).encode()).hexdigest()[:12]
 
 
 def _compile(function: Any, signature: Any, variant: tuple[Any, ...], **options: Any) -> Any:
+    if config.DISABLE_JIT:
+        raise RuntimeError("fastmix's kernels exist only as machine code. Unset NUMBA_DISABLE_JIT.")
     # One name per variant: the cache index has no lock, so it must never hold two signatures.
     name = function.__qualname__.split(".")[0]
     function.__qualname__ = "_".join([name, *map(str, variant), _build_id()])
