@@ -1,0 +1,90 @@
+"""Programs that use the library as a host might. Each argument names one to run."""
+
+import multiprocessing
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import joblib
+import numba
+import numpy as np
+from numba.core import event
+from threadpoolctl import threadpool_info
+
+with event.install_recorder("numba:compile") as at_import:
+    import fastmix
+    from fastmix.kernels import thread_count
+
+
+def fit(_=None):
+    """A fit that is large enough for threads, and wide enough to restrain BLAS."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(9000, 25)) + 3 * rng.integers(3, size=(9000, 1))
+    return fastmix.compat.GaussianMixture(3, random_state=0).fit(X).lower_bounds_
+
+
+def _blas_threads():
+    return [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
+
+
+def threads():
+    before = _blas_threads()
+    alone = fit()
+    assert _blas_threads() == before
+    with ThreadPoolExecutor(4) as executor:
+        assert list(executor.map(fit, range(12))) == [alone] * 12
+    assert numba.get_num_threads() == numba.config.NUMBA_NUM_THREADS
+    assert numba.threading_layer() == os.environ["NUMBA_THREADING_LAYER"]
+
+
+def fork():
+    in_parent = fit()
+    with multiprocessing.get_context("fork").Pool(2) as pool:
+        assert pool.map_async(fit, range(2)).get(300) == [in_parent] * 2
+    assert fit() == in_parent
+
+
+def workers():
+    def job():
+        return fit(), thread_count(None)
+
+    n_workers = 2
+    results = joblib.Parallel(n_workers)(joblib.delayed(job)() for _ in range(n_workers))
+    for bounds, n_threads in results:
+        assert bounds == fit()
+        assert n_threads * n_workers <= max(joblib.cpu_count(), n_workers)
+
+
+def _n_compiled(action):
+    with event.install_recorder("numba:compile") as recorder:
+        action()
+    return len(recorder.buffer)
+
+
+def density():
+    """Print the log density of a standard Gaussian at 1, by the fewest kernels, on threads."""
+    mixture = fastmix.Mixture([1], [[0]], [1], "spherical")
+    assert not at_import.buffer
+    n_compiled = _n_compiled(lambda: print(f"{mixture.log_prob(np.ones((10**5, 1)))[-1]:.4f}"))
+    print("compiled" if n_compiled else "cached")
+
+
+def warmup():
+    fastmix.warmup(5, "full", ["float32"])
+
+    def use():
+        X = np.random.default_rng(1).normal(size=(30_000, 5)).astype(np.float32)
+        for estimator in fastmix.GaussianMixture, fastmix.compat.BayesianGaussianMixture:
+            for rows in X, X[:100]:
+                estimator(2, tol=1e9).fit(rows).predict_proba(rows)
+
+    from fastmix.kernels.jit.policy import _loaded
+
+    n_loaded = len(_loaded)
+    use()
+    assert len(_loaded) == n_loaded
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:]:
+        globals()[name]()
