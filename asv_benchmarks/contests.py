@@ -1,14 +1,25 @@
 """The points of the sweep, and the pair of calls that each stands for."""
 
 import functools
+import random
+import re
 from typing import NamedTuple
 
 import joblib
 import numpy as np
-from benchmarks.common import FAMILIES, held_as, overlapping, plain_em, start_for, with_holes
+from benchmarks.common import (
+    FAMILIES,
+    LAYOUTS,
+    held_as,
+    overlapping,
+    plain_em,
+    start_for,
+    with_holes,
+)
 from sklearn import mixture
 
 import fastmix
+from fastmix.model.families import FAMILIES as ALL_FAMILIES
 
 SCORING = ("predict", "predict_proba", "score_samples", "score", "bic")
 CALLS = (*SCORING, "fit", "default_fit", "search", "sample", "statistics")
@@ -36,14 +47,40 @@ class Point(NamedTuple):
         return passes * (self.n + 2 * self.d + 100) * self.k * (self.d + 10) * (self.d + 100)
 
     @property
+    def goal(self):
+        """How many times faster than scikit-learn it should be."""
+        if self.n >= 50_000 and self.call in SCORING and self.d <= 32:
+            return 5
+        return 2 if self.n >= 50_000 and self.call == "sample" else 1
+
+    @property
+    def can_grow(self):
+        """Whether the rows set the time, and ten times as many fit in memory."""
+        return 10_000 <= self.n < 1_000_000 and self.call not in ("condition*", "save*", "load*")
+
+    @property
     def is_possible(self):
         if self.call in ("fit", "default_fit", "search"):
             return self.n >= 4 * self.k
         return self.d > 1 or self.call != "condition*"
 
 
+def points(seed, pattern, most_work):
+    """Seeded random points that match a regular expression."""
+    rng = random.Random(seed)
+    for _ in range(1_000_000):
+        # The call and the rows come first, or the limit on work would favour the cheap ones.
+        call, n = rng.choice(CALLS), rng.choice(ROWS)
+        family = rng.choice(FAMILIES if rng.random() < 0.7 else list(ALL_FAMILIES))
+        for _ in range(20):
+            point = Point(call, family, n, *map(rng.choice, (LAYOUTS, WIDTHS, COMPONENTS)))
+            if point.is_possible and point.work <= most_work and re.search(pattern, str(point)):
+                yield point
+                break
+
+
 class Contest:
-    """The rows and the models of one point. Each public method gives our call and theirs."""
+    """The rows and the models of one point. A call's method gives ours and theirs."""
 
     def __init__(self, point, folder, n_jobs):
         self.point, self.folder = point, folder
@@ -53,6 +90,9 @@ class Contest:
         if point.family == "fixed_shape":
             self.options["covariance_shape"] = np.eye(point.d)
         self.their_family = point.family if point.family in FAMILIES else "full"
+
+    def with_rows(self, n):
+        return Contest(self.point._replace(n=n), self.folder, self.options["n_jobs"])
 
     def _steps(self, X, steps):
         start = start_for(np.asarray(X), self.point.k, self.their_family)

@@ -50,11 +50,10 @@ def test_script_prints_or_saves_something(script, tmp_path, capsys, monkeypatch)
     assert capsys.readouterr().out or any(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
-def test_links_lead_to_files(page):
-    prose = re.sub(r"```.*?```|`[^`]*`", "", read(page), flags=re.DOTALL)
+def test_readme_links_lead_to_files():  # Sphinx checks those of the manual
+    prose = re.sub(r"```.*?```|`[^`]*`", "", read(ROOT / "README.md"), flags=re.DOTALL)
     targets = re.findall(r"\]\((?!https?:)([^)#\s]+)", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    assert [target for target in targets if not (ROOT / target).exists()] == []
 
 
 def test_reference_has_every_public_name():
