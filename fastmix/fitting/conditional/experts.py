@@ -2,12 +2,23 @@
 
 import numpy as np
 
+from ...kernels import Array
 from ...model import Statistics
 from ...model.conditional import Experts, times, transposed
 from .problem import Problem
 
 # An expert with less of the weight than this has too few rows to learn from.
 _IDLE_SHARE = 1e-10
+
+
+def _divided(cross: Array, scatter: Array) -> Array:
+    """``cross`` times the pseudo-inverse, which collinear inputs need when there is no ridge.
+
+    The inverse is applied in factors, since forming it would lose the well-determined directions.
+    """
+    values, axes = np.linalg.eigh(scatter)
+    values = np.where(values > 1e-14 * values[:, -1:], values, np.inf)
+    return cross @ axes / values[:, None] @ transposed(axes)
 
 
 def update_experts(problem: Problem, posterior: Statistics, old: Experts) -> Experts:
@@ -17,8 +28,7 @@ def update_experts(problem: Problem, posterior: Statistics, old: Experts) -> Exp
     is_live = posterior.counts > _IDLE_SHARE * problem.total_weight
     live = posterior.select(is_live)
     scatter = live.blocks + np.diag([eta] * d + [kappa] * k)
-    # Without the ridge, collinear inputs need the pseudo-inverse.
-    slopes = scatter[:, d:, :d] @ np.linalg.pinv(scatter[:, :d, :d], 1e-14, hermitian=True)
+    slopes = _divided(scatter[:, d:, :d], scatter[:, :d, :d])
     residual = np.concatenate([-slopes, np.broadcast_to(np.eye(k), (len(slopes), k, k))], axis=2)
     noise = residual @ scatter @ transposed(residual) / live.counts[:, None, None]
     fresh = times(residual, live.means), slopes, problem.floored_factors(noise)
