@@ -57,9 +57,7 @@ def cdf_by_hand(model, X, Y):
     return np.einsum("nm,nmk->nk", shares, stats.norm.cdf(Y[:, None], means, widths))
 
 
-@parametrize_with_checks(
-    [ConditionalMixture(), ConditionalMixture(2, objective="joint"), quick(tol=1e-2)]
-)
+@parametrize_with_checks([ConditionalMixture(), quick(objective="joint"), quick(tol=1e-2)])
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)
 
@@ -215,6 +213,15 @@ def test_collinear_and_constant_inputs_change_little(options):
     assert model.log_prob(padded(X_test), Y_test).mean() == pytest.approx(plain, abs=0.03)
     unseen = padded(X_test) + [0, 0, 0, 0, 1]
     assert_allclose(model.predict(unseen), model.predict(padded(X_test)), atol=1e-3)
+
+
+@pytest.mark.parametrize("column", [0, 3])
+def test_a_wild_row_costs_one_component_and_no_more(column):
+    table, test = np.hstack(kinked(300)), kinked(1000, 1)
+    clean = quick().fit(table[:, :3], table[:, 3:]).log_prob(*test).mean()
+    table[0, column] = 1e5
+    model = quick(n_components=3, n_init=4).fit(table[:, :3], table[:, 3:])
+    assert model.log_prob(*test).mean() > clean - 0.1
 
 
 def test_constant_and_noiseless_outputs():

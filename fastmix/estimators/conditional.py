@@ -63,7 +63,7 @@ class ConditionalMixture(MultiOutputMixin, RegressorMixin, BaseEstimator):
     eigenvalue_floor : float, default=1e-6
         The least variance of a gate or an expert in any direction, in standard units.
     n_init : int or "auto", default="auto"
-        How many starts to try. "auto" is 10 for CEM with several components, and else 1.
+        How many starts to try. "auto" is 10, or 1 for a single component.
     tol : float, default=1e-5
         Stop when an iteration gains fewer nats per row than this.
     max_iter : int, default=200
@@ -142,11 +142,11 @@ class ConditionalMixture(MultiOutputMixin, RegressorMixin, BaseEstimator):
         changed = [name for name, value in _CEM_OPTIONS.items() if getattr(self, name) != value]
         if self.objective == "joint" and changed:
             raise ValueError(f"objective='joint' does not combine with {' or '.join(changed)}.")
-        has_rivals = self.objective == "conditional" and self.n_components > 1
+        n_init = _DEFAULT_STARTS if self.n_components > 1 else 1
         return Settings(
             int(self.n_components),
             self.solver,
-            (_DEFAULT_STARTS if has_rivals else 1) if is_auto(self.n_init) else int(self.n_init),
+            n_init if is_auto(self.n_init) else int(self.n_init),
             self.tol,
             self.max_iter,
             float(self.eigenvalue_floor),

@@ -52,8 +52,15 @@ def _sample_size(pairs: Pairs, n_components: int) -> int:
     return max(_LEAST_SAMPLE, _ROWS_PER_PARAMETER * n_parameters)
 
 
-def _joint_learner(units: Units, settings: Settings, n_jobs: int | None) -> MaximumLikelihood:
-    safeguards = as_safeguards(len(units.scales), settings.floor * units.scales**2, 0.0, 0.0)
+def _scouting(pairs: Pairs, n_components: int, rng: np.random.Generator) -> Passes:
+    """Passes over a sample, on which starts are tried."""
+    sample = pairs.distinct_sample(_sample_size(pairs, n_components), rng)
+    return Passes(sample, Units.of(pairs, sample.table))
+
+
+def _joint_learner(passes: Passes, settings: Settings) -> MaximumLikelihood:
+    scales, n_jobs = passes.units.scales, passes.pairs.n_jobs
+    safeguards = as_safeguards(len(scales), settings.floor * scales**2, 0.0, 0.0)
     full = family_named("full")
     return MaximumLikelihood(Maximizer(full, safeguards, on_empty="reseed", n_jobs=n_jobs))
 
@@ -78,9 +85,9 @@ def _finite(mixture: Mixture) -> Gaussians:
 
 def fit_joint(pairs: Pairs, settings: Settings, rng: np.random.RandomState) -> Result:
     """EM for the density of (x, y), conditioned. The objectives are joint log-likelihoods."""
-    learner = _joint_learner(Units.of(pairs), settings, pairs.n_jobs)
-    sample = pairs.distinct_sample(_sample_size(pairs, settings.n_components), generator(rng))
-    start = _joint_em(sample, learner, settings.n_components, settings.n_init, rng)
+    sample = _scouting(pairs, settings.n_components, generator(rng))
+    learner = _joint_learner(sample, settings)
+    start = _joint_em(sample.pairs, learner, settings.n_components, settings.n_init, rng)
     options = restarts.Options(settings.tol, settings.max_iter)
     fit: em.Fit[Mixture] = restarts.fit(learner, pairs, lambda: start, options)
     model = conditioned(_finite(fit.model), pairs.inputs.n_features)
@@ -89,7 +96,7 @@ def fit_joint(pairs: Pairs, settings: Settings, rng: np.random.RandomState) -> R
 
 def _random_start(passes: Passes, n_components: int, rng: np.random.Generator) -> Conditional:
     """Gates and experts as wide as the data, centred on random rows."""
-    rows, units = passes.pairs.sample(passes.pairs.survey.n_rows, rng), passes.units
+    rows, units = passes.pairs.table, passes.units
     assert rows.weights is not None
     n_rows, width = rows.X.shape
     chances = rows.weights / rows.weights.sum()
@@ -108,7 +115,8 @@ def _penalties(pairs: Pairs, settings: Settings, weights: Array, experts: Expert
     one_row = min(pairs.total_weight / pairs.survey.n_rows, 1.0)
     on_experts = settings.expert_penalty
     if on_experts is None:
-        on_experts = weights @ covariances_of(experts.factors).diagonal(0, 1, 2).mean(axis=1)
+        variances = covariances_of(experts.factors).diagonal(0, 1, 2)
+        on_experts = weights @ np.minimum(variances, 1.0).mean(axis=1)  # lest outliers set it
     return Penalties(one_row * settings.gate_penalty, one_row * on_experts, one_row * on_experts)
 
 
@@ -134,17 +142,16 @@ def _in_raw_units(run: loop.Run, units: Units) -> Result:
 
 def fit_conditional(pairs: Pairs, settings: Settings, rng: np.random.RandomState) -> Result:
     """CEM from joint EM and from ``n_init - 1`` random starts."""
-    units, n_components, draws = Units.of(pairs), settings.n_components, generator(rng)
-    size = _sample_size(pairs, n_components)
-    sample = pairs.distinct_sample(size, draws)
-    scouting = Passes(sample, units)
-    mixture = _joint_em(sample, _joint_learner(units, settings, pairs.n_jobs), n_components, 1, rng)
+    n_components, draws = settings.n_components, generator(rng)
+    sample = _scouting(pairs, n_components, draws)
+    units = sample.units
+    mixture = _joint_em(sample.pairs, _joint_learner(sample, settings), n_components, 1, rng)
     starts = [conditioned(units.gaussians_in(_finite(mixture)), pairs.inputs.n_features)]
-    starts += [_random_start(scouting, n_components, draws) for _ in range(settings.n_init - 1)]
+    starts += [_random_start(sample, n_components, draws) for _ in range(settings.n_init - 1)]
     penalties = _penalties(pairs, settings, mixture.weights, starts[0].experts)
     with quiet_blas(pairs.n_features**2 * n_components):
-        run = _best_start(scouting, starts, penalties, settings)
-        if pairs.survey.n_rows > size:
+        run = _best_start(sample, starts, penalties, settings)
+        if pairs.survey.n_rows > _sample_size(pairs, n_components):
             problem = dataclasses.replace(run.problem, passes=Passes(pairs, units))
             run = loop.begin(problem, run.state.model)
         run = loop.resume(run, settings.solver, settings.tol, settings.max_iter)

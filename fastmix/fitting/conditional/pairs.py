@@ -3,6 +3,7 @@
 import functools
 import operator
 from collections.abc import Callable, Iterator
+from itertools import starmap
 from typing import TypeVar
 
 import numpy as np
@@ -25,15 +26,20 @@ class Pairs(Source):
         self.inputs, self._Y, self.n_jobs = InMemory(inputs, n_jobs=n_jobs), Y, n_jobs
         self.n_features, self.is_single = inputs.X.shape[1] + Y.shape[1], False
         self.template, self._runs = inputs.X, runs(len(Y), self.n_features, _BLOCK_ELEMENTS)
-        self.rows = self._block(0) if len(self._runs) == 1 else None
+        self.rows = self.table if len(self._runs) == 1 else None
 
-    def _block(self, index: int) -> Rows:
-        inputs, run = self.inputs.rows, self._runs[index]
+    @functools.cached_property
+    def table(self) -> Rows:
+        """All of the rows joined, which is a copy: for samples."""
+        return self._block(0, slice(None))
+
+    def _block(self, index: int, run: slice) -> Rows:
+        inputs = self.inputs.rows
         weights = None if inputs.weights is None else inputs.weights[run]
         return Rows(joined(inputs.X[run], self._Y[run]), weights, name="X or y", index=index)
 
     def _blocks(self) -> Iterator[Rows]:
-        return iter([self.rows]) if self.rows else map(self._block, range(len(self._runs)))
+        return iter([self.rows]) if self.rows else starmap(self._block, enumerate(self._runs))
 
     def reduce(self, function: Callable[[Rows], T]) -> T:
         results = (function(block) for block in self._blocks() if block.total_weight > 0)

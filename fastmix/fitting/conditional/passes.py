@@ -11,10 +11,13 @@ from ...model import Statistics
 from ...model.conditional import Conditional, normalized
 from ...model.expectation import expect
 from ...model.statistics import checked_pass
+from ..floor import quantiles
 from .pairs import Pairs
 
 # Digits of a variance below this, in standard units, are not worth a second pass.
 _NEGLIGIBLE_VARIANCE = 1e-8
+# The least scale, in standard deviations: covariances that hold the wild rows must still factor.
+_LEAST_SCALE = 1e-4
 
 
 class Units(NamedTuple):
@@ -24,10 +27,17 @@ class Units(NamedTuple):
     scales: Array
 
     @classmethod
-    def of(cls, source: Source) -> "Units":
-        """Mean 0 and variance 1, or scale 1 for a column that is constant up to rounding."""
+    def of(cls, source: Source, sample: Rows) -> "Units":
+        """Mean 0 and variance 1, or scale 1 for a column that is constant up to rounding.
+
+        A few wild rows would shrink the others to nothing beside the floor and the ridge. So a
+        scale is at most the range of the middle nine tenths, which is 3.3 for a Gaussian.
+        """
         means, widths = source.survey.means, np.sqrt(source.survey.variances)
-        return cls(means, np.where(widths > 1e-15 * np.abs(means), widths, 1.0))
+        low, high = quantiles(sample, np.array([0.05, 0.95]))
+        is_spread = high - low > 1e-12 * np.abs(high)
+        scales = np.where(is_spread, np.clip(high - low, _LEAST_SCALE * widths, widths), widths)
+        return cls(means, np.where(widths > 1e-15 * np.abs(means), scales, 1.0))
 
     def first(self, d: int) -> "Units":
         return Units(self.shifts[:d], self.scales[:d])
