@@ -8,7 +8,7 @@ from ...kernels import Array
 from ...kernels.spectra import apply_rule, rotate_axes
 
 # Rounds on shared axes. Within EM the next M-step goes on where this one stops.
-_WARM_ROUNDS, _COLD_ROUNDS = 2, 2000
+_WARM_ROUNDS, _COLD_ROUNDS = 2, 300
 # The multiply-adds after which a cold start, too, leaves the rest to EM.
 _COLD_WORK = 1e9
 

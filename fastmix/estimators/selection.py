@@ -1,0 +1,282 @@
+"""The search over component counts and families."""
+
+import functools
+import math
+from collections.abc import Iterable
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, DensityMixin, _fit_context
+from sklearn.utils import check_random_state
+from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils.validation import check_is_fitted
+from tqdm.auto import tqdm
+
+from ..data import Source
+from ..fitting.candidates import Candidate
+from ..fitting.criteria import CRITERIA, INFORMATION_CRITERIA
+from ..fitting.floor import auto_floor
+from ..fitting.selection import Selection, hold_out, n_parameters, ranked
+from ..kernels import Array
+from ..model import Mixture
+from ..model.families import CODES, FAMILIES
+from ..model.sampling import generator
+from .attributes import write_mixture
+from .gaussian import GaussianMixture
+
+_PASSED_ON = (
+    *("eigenvalue_floor", "penalty", "reg_covar", "tol", "accelerate", "max_iter", "n_init"),
+    *("allow_missing", "n_jobs", "random_state"),
+)
+_SEARCHABLE = [name for name in FAMILIES if name != "fixed_shape"]
+
+
+def _as_counts(n_components: Any) -> list[int]:
+    counts = list(n_components) if isinstance(n_components, Iterable) else [n_components]
+    if not counts or not all(isinstance(K, Integral) and K >= 1 for K in counts):
+        raise ValueError(f"n_components must hold whole numbers >= 1, got {n_components!r}.")
+    return sorted(set(map(int, counts)))
+
+
+def _as_names(covariance_types: Any, n_features: int) -> list[str]:
+    if covariance_types is None:
+        return [family.name for family in CODES[: 2 if n_features == 1 else None]]
+    names = [covariance_types] if isinstance(covariance_types, str) else list(covariance_types)
+    if not names or not all(isinstance(name, str) and name in _SEARCHABLE for name in names):
+        raise ValueError(f"covariance_types must be among {_SEARCHABLE}, got {covariance_types!r}.")
+    return list(dict.fromkeys(map(str, names)))
+
+
+def _show(bar: tqdm, stage: str, candidate: Candidate) -> None:
+    bar.set_postfix_str(f"{stage} {candidate.family.name}, K={candidate.n_components}", False)
+    if stage == "fitting":
+        bar.update()
+    else:
+        bar.refresh()
+
+
+def _table(candidates: list[Candidate], order: list[Candidate], criterion: str) -> dict[str, Any]:
+    scores = ("log_likelihood", *(["heldout"] if criterion == "heldout" else INFORMATION_CRITERIA))
+    ranks = {candidate: rank for rank, candidate in enumerate(order, 1)}
+    return {
+        "covariance_type": [c.family.name for c in candidates],
+        "n_components": np.array([c.n_components for c in candidates]),
+        "rank": np.array([ranks.get(c, len(order) + 1) for c in candidates]),
+        "criterion": np.array([c.value if c.fit else math.nan for c in candidates]),
+        **{name: np.array([c.scores.get(name, math.nan) for c in candidates]) for name in scores},
+        "n_parameters": np.array([n_parameters(c) for c in candidates]),
+        "collapsed": np.array([c.is_collapsed for c in candidates]),
+        "converged": np.array([bool(c.fit and c.fit.converged) for c in candidates]),
+        "n_rows_fitted": np.array([c.n_rows if c.fit else 0 for c in candidates]),
+        "error": ["" if c.fit else c.error for c in candidates],
+    }
+
+
+class MixtureSearch(DensityMixin, BaseEstimator):
+    """Choose the number of components and the family of covariances.
+
+    Parameters
+    ----------
+    n_components : int or sequence of int, default=(1, 2, ..., 9)
+        The numbers of components to try.
+    covariance_types : str or sequence of str, optional
+        The families to try: any ``covariance_type`` of `GaussianMixture` but "fixed_shape". By
+        default mclust's 14, or with one feature the two that differ, "EII" and "VII".
+    criterion : {"bic", "aic", "icl", "heldout"}, default="bic"
+        Lower is better. "heldout" is -2 times the log-likelihood of rows left out of the fits.
+    validation_fraction : float, optional
+        For "heldout", the share of the rows to leave out, by default 0.25.
+    eigenvalue_floor, penalty, reg_covar, tol, accelerate, max_iter, allow_missing, n_jobs
+        As in `GaussianMixture`, for every candidate.
+    n_init : int, default=1
+        How many new starts to make each time. Candidates also start from each other's fits.
+    random_state : int or RandomState, optional
+    verbose : int, default=0
+        Whether to show a progress bar.
+
+    Attributes
+    ----------
+    best_estimator_ : GaussianMixture
+        The winner, fitted to all the rows.
+    best_params_ : dict
+        Its ``n_components`` and ``covariance_type``.
+    best_index_ : int
+        Its place in ``results_``.
+    results_ : dict of sequences, each with an entry for every candidate
+        Ready for ``pandas.DataFrame``. "criterion" decides "rank", and equals the chosen criterion
+        unless the candidate is "collapsed". One that failed has NaN scores and an "error". On
+        large data, one that is far behind is scored on all the rows but fitted only to a sample
+        of "n_rows_fitted".
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **{name: GaussianMixture._parameter_constraints[name] for name in _PASSED_ON},
+        "max_iter": [Interval(Integral, 1, None, closed="left")],
+        "n_components": [Integral, "array-like"],
+        "covariance_types": [str, "array-like", None],
+        "criterion": [StrOptions(set(CRITERIA))],
+        "validation_fraction": [Interval(Real, 0, 1, closed="neither"), None],
+        "verbose": ["verbose"],
+    }
+
+    def __init__(
+        self,
+        n_components: int | Iterable[int] = tuple(range(1, 10)),
+        covariance_types: str | Iterable[str] | None = None,
+        criterion: str = "bic",
+        *,
+        validation_fraction: float | None = None,
+        eigenvalue_floor: Any = "auto",
+        penalty: float | None = None,
+        reg_covar: float | None = None,
+        tol: float | str = "auto",
+        accelerate: bool | str = "auto",
+        max_iter: int = 1000,
+        n_init: int = 1,
+        allow_missing: bool = False,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        self.n_components = n_components
+        self.covariance_types = covariance_types
+        self.criterion = criterion
+        self.validation_fraction = validation_fraction
+        self.eigenvalue_floor = eigenvalue_floor
+        self.penalty = penalty
+        self.reg_covar = reg_covar
+        self.tol = tol
+        self.accelerate = accelerate
+        self.max_iter = max_iter
+        self.n_init = n_init
+        self.allow_missing = allow_missing
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def _estimator(self, n_components: int = 1, covariance_type: str = "full") -> GaussianMixture:
+        options = {name: getattr(self, name) for name in _PASSED_ON}
+        return GaussianMixture(n_components, covariance_type=covariance_type, **options)
+
+    def _selection(self, source: Source, report: Any) -> Selection:
+        counts, d = _as_counts(self.n_components), source.n_features
+        floor = functools.cache(functools.partial(auto_floor, source, counts[-1]))
+        maximizers = [
+            self._estimator(1, name)._maximizer(
+                functools.partial(floor, FAMILIES[name].is_scale_free), 1, d
+            )
+            for name in _as_names(self.covariance_types, d)
+        ]
+        candidates = [Candidate(maximizer, K) for K in counts for maximizer in maximizers]
+        rng, parts = generator(check_random_state(self.random_state)), (source, source)
+        if self.criterion == "heldout":
+            parts = hold_out(source, self.validation_fraction or 0.25, rng)
+        options = self._estimator()._options()
+        return Selection(candidates, self.criterion, *parts, floor(True), options, rng, report)
+
+    def _refit(self, winner: Candidate, X: Any, sample_weight: Any) -> GaussianMixture:
+        """An estimator that has resumed from the winner, and whose options are the plain ones."""
+        estimator = self._estimator(winner.n_components, winner.family.name)
+        plain = estimator.get_params()
+        write_mixture(estimator, winner.mixture, np.float64)
+        estimator.converged_, estimator.lower_bound_ = False, -math.inf
+        estimator.set_params(warm_start=True, eigenvalue_floor=winner.maximizer.safeguards.floor)
+        return estimator.fit(X, sample_weight=sample_weight).set_params(**plain)
+
+    @_fit_context(prefer_skip_nested_validation=True)
+    def fit(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit every candidate. If that fails or is interrupted, the estimator stays as it was.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d)
+        y : ignored
+        sample_weight : array-like of shape (n,), optional
+            A weight of m counts as m copies of the row.
+
+        Returns
+        -------
+        self
+        """
+        if self.validation_fraction is not None and self.criterion != "heldout":
+            raise ValueError(
+                f"validation_fraction needs criterion='heldout', not {self.criterion!r}."
+            )
+        simplest = self._estimator(1, "spherical")
+        source = simplest._open(X, True, sample_weight)
+        simplest._check_size(source)
+        with tqdm(desc="Candidates", disable=not self.verbose) as bar:
+            selection = self._selection(source, functools.partial(_show, bar))
+            bar.total = len(selection.candidates)
+            winner = selection.run()
+        candidates, order = selection.candidates, ranked(selection.candidates)
+        best = self._refit(winner, X, sample_weight)
+        if self.criterion != "heldout":  # so that the table agrees with the estimator
+            selection.rescore(winner, best.mixture_)
+        self.best_estimator_, self.best_index_ = best, candidates.index(winner)
+        self.best_params_ = {
+            "n_components": winner.n_components,
+            "covariance_type": winner.family.name,
+        }
+        self.results_ = _table(candidates, order, self.criterion)
+        return self
+
+    @property
+    def _best(self) -> GaussianMixture:
+        check_is_fitted(self)
+        return self.best_estimator_
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of features seen in `fit`."""
+        return self._best.n_features_in_
+
+    @property
+    def feature_names_in_(self) -> Array:
+        """The names of the features seen in `fit`, if they had any."""
+        return self._best.feature_names_in_
+
+    @property
+    def n_iter_(self) -> int:
+        """The iterations in the last fit of the winner."""
+        return self._best.n_iter_
+
+    @property
+    def mixture_(self) -> Mixture:
+        """The winner's parameters."""
+        return self._best.mixture_
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> Array:
+        """`fit`, then `predict`."""
+        return self.fit(X, sample_weight=sample_weight).predict(X)
+
+    def predict(self, X: ArrayLike) -> Array:
+        """The winner's likeliest component for each row of ``X`` (n, d), of shape (n,)."""
+        return self._best.predict(X)
+
+    def predict_proba(self, X: ArrayLike) -> Array:
+        """The winner's responsibilities for ``X`` (n, d), of shape (n, K)."""
+        return self._best.predict_proba(X)
+
+    def score_samples(self, X: ArrayLike) -> Array:
+        """The winner's log density at each row of ``X`` (n, d), of shape (n,)."""
+        return self._best.score_samples(X)
+
+    def score(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
+        """The winner's mean log density on ``X`` (n, d)."""
+        return self._best.score(X, sample_weight=sample_weight)
+
+    def sample(self, n_samples: int = 1) -> tuple[Array, Array]:
+        """Rows (n_samples, d) drawn from the winner, and their components (n_samples,)."""
+        return self._best.sample(n_samples)
+
+    def impute(self, X: ArrayLike) -> Array:
+        """A copy of ``X`` (n, d) with each NaN replaced by the winner's conditional mean."""
+        return self._best.impute(X)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = bool(self.allow_missing)
+        return tags

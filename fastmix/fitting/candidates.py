@@ -1,0 +1,143 @@
+"""Fitting many families and component counts to one sample, with the starts shared."""
+
+import contextlib
+import dataclasses
+import math
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from ..data import Source
+from ..kernels import Array, Request
+from ..model import Mixture, Statistics
+from ..model.expectation import expect
+from ..model.families import Family, family_named
+from ..model.maximization import Maximizer, find_empty
+from ..model.splitting import reseed, split
+from ..model.statistics import KINDS
+from . import criteria, restarts
+from .collapse import widened
+from .em import Fit
+from .floor import RELATIVE_FLOOR
+from .learner import MaximumLikelihood
+from .search import search
+
+#: What ends one candidate and not the search. LinAlgError is a ValueError.
+FAILURES = (ValueError, MemoryError)
+# Each start gets this many iterations, and the best then goes on to the end.
+_TRIAL_STEPS = 6
+
+
+@dataclasses.dataclass(eq=False)
+class Candidate:
+    """One family with one number of components, and its best fit so far."""
+
+    maximizer: Maximizer
+    n_components: int
+    fit: Fit[Mixture] | None = None
+    error: str = ""
+    #: The rows that `fit` has seen.
+    n_rows: int = 0
+    scores: dict[str, float] = dataclasses.field(default_factory=dict)
+    is_collapsed: bool = False
+    #: The criterion, with no credit for collapse.
+    value: float = math.inf
+
+    @property
+    def family(self) -> Family:
+        return self.maximizer.family
+
+    @property
+    def mixture(self) -> Mixture:
+        assert self.fit is not None
+        return self.fit.model
+
+    @contextlib.contextmanager
+    def noting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except FAILURES as error:
+            self.error = str(error)
+
+    def run(self, source: Source, start: Mixture, options: restarts.Options) -> Fit[Mixture]:
+        return restarts.fit(MaximumLikelihood(self.maximizer), source, lambda: start, options)
+
+
+@dataclasses.dataclass
+class Pool:
+    """The rows on which all candidates are first fitted, and the sources of their starts."""
+
+    sample: Source
+    #: The default floor of each column.
+    floor: Array
+    options: restarts.Options
+    rng: np.random.Generator
+
+    def widened(self, candidate: Candidate, mixture: Mixture) -> Mixture | None:
+        extent = self.sample.total_weight, self.sample.survey.n_rows
+        guards = candidate.maximizer.safeguards
+        return widened(mixture, guards, self.floor / RELATIVE_FLOOR, *extent)
+
+    def searched(self, family: Family, n_components: int) -> Iterator[Statistics]:
+        """New starts, as GaussianMixture finds them."""
+        for _ in range(self.options.n_init):
+            yield search(self.sample, family, n_components, self.floor, self.rng)
+
+    def lent(self, lender: Candidate, family: Family) -> Statistics:
+        """A fit's own clusters as a start for any family."""
+        gaussians = lender.mixture.gaussians
+        if KINDS[family.form] != KINDS[gaussians.form]:
+            gaussians = gaussians.as_full()
+        return expect(self.sample.reduce, gaussians, Request(n_jobs=self.sample.n_jobs), self.floor)
+
+    def grown(self, smaller: Candidate, n_components: int) -> Statistics:
+        """A smaller fit with components split in two, drawn by their weights."""
+        now = self.lent(smaller, smaller.family)
+        while (K := len(now.counts)) < n_components:
+            padded = now.select(np.arange(K + 1) % K)
+            now = split(padded, int(self.rng.choice(K, p=now.counts / now.counts.sum())), K)
+        return now
+
+    def _merit(self, candidate: Candidate, fit: Fit[Mixture]) -> float:
+        wide = self.widened(candidate, fit.model)
+        if wide is None:
+            return fit.objective
+        weight, log_likelihood, _ = criteria.totals(self.sample, [wide])[0]
+        return (log_likelihood - candidate.maximizer.penalty_term(wide)) / weight
+
+    def _first_mixture(self, candidate: Candidate, start: Statistics) -> Mixture:
+        is_empty, rough = find_empty(start.counts), None
+        start = reseed(start, is_empty, ~is_empty)
+        if candidate.family.form == "full":  # spares an iterative M-step from converging
+            guards = candidate.maximizer.safeguards._replace(floor=self.floor)
+            rough = Maximizer(family_named("full"), guards)(start)
+        return candidate.maximizer(start, rough)
+
+    def _trial(self, candidate: Candidate, start: Statistics) -> Fit[Mixture]:
+        mixture = self._first_mixture(candidate, start)
+        brief = self.options._replace(max_iter=min(_TRIAL_STEPS, self.options.max_iter), n_init=1)
+        return candidate.run(self.sample, mixture, brief)
+
+    def _finish(self, candidate: Candidate, trial: Fit[Mixture]) -> Fit[Mixture]:
+        left = self.options.max_iter - len(trial.objectives)
+        if trial.converged or not left:
+            return trial
+        rest = self.options._replace(max_iter=left, n_init=1)
+        return candidate.run(self.sample, trial.model, rest)
+
+    def improve(self, candidate: Candidate, starts: Iterable[Statistics]) -> None:
+        """Try the starts, and keep the fit from the most promising if it is the best yet."""
+        trials = []
+        for start in starts:
+            with candidate.noting_failure():
+                trials.append(self._trial(candidate, start))
+        trials.sort(key=lambda trial: -self._merit(candidate, trial))
+        fits = [candidate.fit] if candidate.fit else []
+        for trial in trials:
+            with candidate.noting_failure():
+                fits.append(self._finish(candidate, trial))
+                if fits[-1].model.floored.sum() <= trial.model.floored.sum():
+                    break  # else it has collapsed since, and the next may do better
+        if fits:
+            candidate.fit = max(fits, key=lambda fit: self._merit(candidate, fit))
+            candidate.n_rows, candidate.error = self.sample.survey.n_rows, ""
