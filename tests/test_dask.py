@@ -1,5 +1,6 @@
 """Dask arrays and frames, on threads and on a cluster of two processes."""
 
+import gc
 import os
 
 import dask.array as da
@@ -136,6 +137,9 @@ def test_on_a_cluster_that_loses_a_worker(monkeypatch):
         assert_array_equal(undisturbed.predict(collection), undisturbed.predict(X))
         frame = dd.from_pandas(FRAME, npartitions=3).persist()
         assert_same_model(from_fixed_start().fit(frame), from_fixed_start().fit(X))
+        lazy = undisturbed.predict(da.from_array(X[:99], (50, 3)).persist())  # its only holder
+        gc.collect()
+        assert_array_equal(lazy, undisturbed.predict(X[:99]))
 
         holdings = client.has_what()
         victim = max(holdings, key=lambda address: len(holdings[address]))

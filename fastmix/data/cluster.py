@@ -118,6 +118,8 @@ class OnDask(Source):
         parts = collection.to_delayed()
         parts = parts.ravel() if isinstance(parts, np.ndarray) else parts
         self._graph.update(parts[0].dask)
+        # Optimising drops futures, and a cluster forgets data to which no future is held.
+        self._graph.update({k: v for k, v in collection.dask.items() if isinstance(v, TaskRef)})
         return [TaskRef(part.key) for part in parts]
 
     def _on_each_chunk(
