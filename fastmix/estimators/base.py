@@ -29,7 +29,13 @@ from ..model import Mixture, expectation
 from ..model.families import family_named
 from ..model.validation import check_model_size, check_total_weight
 from .attributes import read_mixture
-from .fallback import needs_stock_loop, stock_class, stock_parameters, stock_settings
+from .fallback import (
+    STOCK_FAMILIES,
+    needs_stock_loop,
+    stock_class,
+    stock_parameters,
+    stock_settings,
+)
 from .progress import Bar
 
 AUTO = StrOptions({"auto"})
@@ -91,8 +97,13 @@ class FastMixture(BaseMixture):
     ) -> Source:
         allow_missing = allow_missing or getattr(self, "allow_missing", False)
         source = open_source(X, sample_weight, labels, allow_missing, self.n_jobs)
+        if labels is not None and self.on_empty == "drop" and source.is_labelled:
+            raise ValueError("labels does not combine with on_empty='drop', which renumbers.")
+        # scikit-learn's check is slow beside a pass over a few rows, and needless without names.
         is_plain = type(X) is np.ndarray and not hasattr(self, "feature_names_in_")
-        if reset or not (is_plain and source.n_features == getattr(self, "n_features_in_", -1)):
+        if is_plain and reset:
+            self.n_features_in_ = source.n_features
+        elif not is_plain or source.n_features != getattr(self, "n_features_in_", -1):
             validate_data(self, source.template, reset=reset, skip_check_array=True)
         return source
 
@@ -128,14 +139,17 @@ class FastMixture(BaseMixture):
     def _reporter(self) -> restarts.Progress | None:
         return self._progress(self) if self.verbose else None
 
+    def _record(self, fit: Fit) -> None:
+        self.converged_, self.n_iter_ = fit.converged, len(fit.objectives)
+        self.lower_bound_, self.lower_bounds_ = fit.objective, fit.objectives
+        self.empty_ = np.array(fit.empty)
+
     def _fit(self, X: Any, sample_weight: Any, labels: Any = None) -> Source:
         with all_or_nothing(self):
             source = self._open(X, True, sample_weight, labels)
             self._check_size(source)
             fit = self._learn(source, check_random_state(self.random_state))
-            self.converged_, self.n_iter_ = fit.converged, len(fit.objectives)
-            self.lower_bound_, self.lower_bounds_ = fit.objective, fit.objectives
-            self.empty_ = np.array(fit.empty)
+            self._record(fit)
         if not fit.converged and self.max_iter > 0:
             warnings.warn(
                 # Callers of scikit-learn filter on this text.
@@ -303,7 +317,7 @@ class FastMixture(BaseMixture):
             If scikit-learn cannot express the model.
         """
         read_mixture(self)
-        if self.covariance_type not in ("full", "tied", "diag", "spherical"):
+        if self.covariance_type not in STOCK_FAMILIES:
             raise ValueError(f"scikit-learn has no covariance_type={self.covariance_type!r}.")
         if getattr(self, "allow_missing", False):
             raise ValueError(

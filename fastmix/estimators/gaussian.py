@@ -15,6 +15,7 @@ from ..data import Source
 from ..fitting import restarts
 from ..fitting.em import Fit
 from ..fitting.learner import MaximumLikelihood
+from ..fitting.online import Stream
 from ..fitting.starts import Given, first_mixture, first_statistics
 from ..kernels import Array, Gaussians
 from ..model import Mixture
@@ -23,11 +24,12 @@ from ..model.families.fixed_shape import as_shapes
 from ..model.frozen import as_frozen, count_free_parameters
 from ..model.maximization import ON_EMPTY, Maximizer, as_safeguards
 from ..model.validation import as_mixing_weights, as_parameter
-from .attributes import read_mixture, write_mixture
-from .base import NOT_NEGATIVE, SHARED_CONSTRAINTS, FastMixture, is_auto
+from .attributes import read_mixture, remembered, write_mixture
+from .base import NOT_NEGATIVE, SHARED_CONSTRAINTS, is_auto
+from .streaming import Streaming
 
 
-class GaussianMixture(FastMixture, stock.GaussianMixture):
+class GaussianMixture(Streaming, stock.GaussianMixture):
     """A Gaussian mixture, fitted by EM on a fused, parallel pass over the rows.
 
     It has every method and attribute of scikit-learn's class, and an argument that scikit-learn
@@ -69,7 +71,9 @@ class GaussianMixture(FastMixture, stock.GaussianMixture):
     allow_missing : bool, default=False
         Whether NaN is a value missing at random.
     forgetting : float, optional
-        For `partial_fit`.
+        From 0 to 1: the share of its weight that the past loses at each call of `partial_fit`, so
+        that the model follows about the last ``1 / forgetting`` batches. With None or 0 the steps
+        keep shrinking, and the model settles. `fit` weighs all of its rows alike.
     n_jobs : int, optional
         The number of threads, by default all the cores that the process may use. It does not
         change the result.
@@ -185,7 +189,9 @@ class GaussianMixture(FastMixture, stock.GaussianMixture):
 
         Parameters
         ----------
-        X : array-like of shape (n, d)
+        X : array-like of shape (n, d), or chunks
+            An array or frame in memory, on disk or in Dask; a list of 2-D chunks; or a function
+            that returns a fresh iterator of chunks. A chunk may be a (rows, weights) pair.
         y : ignored
         sample_weight : array-like of shape (n,), optional
             A weight of m counts as m copies of the row.
@@ -272,11 +278,16 @@ class GaussianMixture(FastMixture, stock.GaussianMixture):
         fit = restarts.fit(
             MaximumLikelihood(maximizer), source, start, self._options(), self._reporter()
         )
-        write_mixture(self, fit.model, np.float32 if source.is_single else np.float64)
-        self.eigenvalue_floor_ = maximizer.safeguards.floor
-        self.floored_ = np.array(fit.model.floored)
+        self._write(fit.model, maximizer, source.is_single)
+        self._stream = Stream(source.survey.n_rows, source.total_weight)
         return fit
 
+    def _write(self, mixture: Mixture, maximizer: Maximizer, is_single: bool) -> None:
+        write_mixture(self, mixture, np.float32 if is_single else np.float64)
+        self.eigenvalue_floor_ = maximizer.safeguards.floor
+        self.floored_ = np.array(mixture.floored)
+
+    @remembered
     def _gaussians(self) -> Gaussians:
         return read_mixture(self).gaussians
 
@@ -321,8 +332,7 @@ class GaussianMixture(FastMixture, stock.GaussianMixture):
         return self._score_rows(X, "imputed")
 
     def __sklearn_tags__(self) -> Any:
-        tags = super(
-            stock.GaussianMixture, self
-        ).__sklearn_tags__()  # which cannot read an array init_params
+        # Past scikit-learn's class, which cannot read an array as init_params.
+        tags = super(stock.GaussianMixture, self).__sklearn_tags__()
         tags.input_tags.allow_nan = bool(self.allow_missing)
         return tags

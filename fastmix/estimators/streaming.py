@@ -1,0 +1,88 @@
+"""`partial_fit`, for the maximum-likelihood estimator."""
+
+import functools
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import _fit_context
+from sklearn.utils import check_random_state
+
+from ..data import Source
+from ..data.blocks import is_empty
+from ..fitting import online
+from ..kernels import Array, quiet_blas
+from .attributes import read_mixture
+from .base import FastMixture, all_or_nothing
+from .fallback import needs_stock_loop
+
+
+class Streaming(FastMixture):
+    """Learning from one batch at a time."""
+
+    _stream = online.Stream()
+
+    @_fit_context(prefer_skip_nested_validation=True)
+    def partial_fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: ArrayLike | None = None,
+        labels: ArrayLike | None = None,
+    ) -> Self:
+        """Update the mixture with one batch of a stream, by stepwise online EM.
+
+        The first batch gives the start and the default floor, so it should be a fair sample. Later
+        ones may have any size. A fitted model goes on from where it is, and `fit` begins anew.
+        If the update fails or is interrupted, the estimator stays as it was.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d)
+        y : ignored
+        sample_weight : array-like of shape (n,), optional
+        labels : array-like of shape (n,), optional
+            The component of each row, or -1 where it is unknown.
+
+        Returns
+        -------
+        self
+        """
+        if needs_stock_loop(self, X):
+            raise ValueError(
+                "partial_fit cannot be used here: overridden private steps and Array API input "
+                "run scikit-learn's own loop."
+            )
+        is_first = not hasattr(self, "means_")
+        if is_first or not is_empty(X):
+            with all_or_nothing(self):
+                self._update(self._open(X, is_first, sample_weight, labels), is_first)
+        return self
+
+    def _stream_floor(self, source: Source) -> Array:
+        """The floor that the model has had so far, since one batch may be a single row."""
+        floor = getattr(self, "eigenvalue_floor_", None)
+        return floor if floor is not None and floor.all() else self._default_floor(source)
+
+    def _update(self, source: Source, is_first: bool) -> None:
+        if is_first and self.n_init > 1:
+            raise ValueError(
+                "partial_fit follows one start, so it cannot begin with n_init > 1. Give the first "
+                "batch to fit, and the others to partial_fit."
+            )
+        if is_first:
+            self._check_size(source)
+        floor = functools.cache(functools.partial(self._stream_floor, source))
+        n_components = int(self.n_components) if is_first else len(self.weights_)
+        maximizer = self._maximizer(floor, n_components, source.n_features)
+        if is_first:
+            mixture = self._start(source, maximizer, floor, check_random_state(self.random_state))
+        else:
+            mixture = read_mixture(self, need_covariances=True)
+        with quiet_blas(source.n_features):
+            fit, self._stream = online.update(
+                maximizer, source, mixture, self._stream, self.forgetting or 0.0
+            )
+        is_single = source.is_single if is_first else self._dtype is np.float32
+        self._write(fit.model, maximizer, is_single)
+        self._record(fit)
