@@ -53,7 +53,7 @@ def warmup(
     n_features : int or iterable of int, optional
         The widths of the data. The default covers every width.
     covariance_types : str or iterable of str, optional
-        The default is scikit-learn's four, whose kernels the other families share.
+        The default is scikit-learn's four.
     dtypes : iterable of dtype, default=("float64", "float32")
         The dtypes of the data.
     allow_missing : bool, default=False

@@ -14,6 +14,7 @@ from threadpoolctl import threadpool_info
 with event.install_recorder("numba:compile") as at_import:
     import fastmix
     from fastmix.kernels import thread_count
+    from fastmix.kernels.jit import policy
 
 
 def fit(_=None):
@@ -71,18 +72,12 @@ def density():
 
 def warmup():
     fastmix.warmup(5, "full", ["float32"])
-
-    def use():
-        X = np.random.default_rng(1).normal(size=(30_000, 5)).astype(np.float32)
-        for estimator in fastmix.GaussianMixture, fastmix.compat.BayesianGaussianMixture:
-            for rows in X, X[:100]:
-                estimator(2, tol=1e9).fit(rows).predict_proba(rows)
-
-    from fastmix.kernels.jit.policy import _loaded
-
-    n_loaded = len(_loaded)
-    use()
-    assert len(_loaded) == n_loaded
+    n_loaded = len(policy._loaded)
+    X = np.random.default_rng(1).normal(size=(30_000, 5)).astype(np.float32)
+    for estimator in fastmix.GaussianMixture, fastmix.compat.BayesianGaussianMixture:
+        for rows in X, X[:100]:
+            estimator(2, tol=1e9).fit(rows).predict_proba(rows)
+    assert not policy._loaded[n_loaded:]
 
 
 if __name__ == "__main__":

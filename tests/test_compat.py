@@ -151,13 +151,18 @@ def test_only_float32_is_kept(form, dtype, kept, iris):
 @pytest.mark.skipif(
     parse_version(sklearn.__version__) < parse_version("1.8"), reason="needs Array API mixtures"
 )
-def test_array_api_dispatch_leaves_numpy_rows_alone():
+def test_array_api_input_goes_to_scikit_learns_loop():
+    pytest.importorskip("array_api_strict")
     code = """
-import numpy as np, sklearn, fastmix
+import array_api_strict as xp, numpy as np, sklearn, fastmix
 X = np.random.default_rng(0).normal(size=(50, 2))
-plain = fastmix.compat.GaussianMixture(2, random_state=0).fit(X).score(X)
+model = fastmix.compat.GaussianMixture(2, init_params="random", random_state=0)
+plain = model.fit(X).score(X)
 with sklearn.config_context(array_api_dispatch=True):
-    assert fastmix.compat.GaussianMixture(2, random_state=0).fit(X).score(X) == plain
+    assert model.fit(X).score(X) == plain
+    assert np.isclose(model.fit(xp.asarray(X)).score(xp.asarray(X)), plain)
+    assert np.isfinite(model.bic(xp.asarray(X)))
+    assert model.sample(3)[0].__array_namespace__() is xp
 """
     processes.run("-c", code, SCIPY_ARRAY_API="1")
 

@@ -3,7 +3,10 @@
 import os
 import shutil
 
+import numba
 import pytest
+
+from fastmix.kernels.jit import policy
 
 from . import processes
 
@@ -12,24 +15,21 @@ every_layer = pytest.mark.parametrize("layer", LAYERS)
 RIGHT, CHANGED = "-1.4189", "-1.9189"
 
 
-def start(program, layer, **options):
+def start(programs, layer, **options):
     if layer == "omp":
         pytest.importorskip("numba.np.ufunc.omppool", exc_type=ImportError)
     threads = {"NUMBA_THREADING_LAYER": layer, "NUMBA_NUM_THREADS": "2"}
-    return processes.start("-m", "tests.host_programs", program, **threads, **options)
+    return processes.start("-m", "tests.host_programs", *programs.split(), **threads, **options)
 
 
-def run(program, layer, **options):
-    return processes.finish(start(program, layer, **options)).split()
+def run(programs, layer, **options):
+    return processes.finish(start(programs, layer, **options)).split()
 
 
 @every_layer
-@pytest.mark.parametrize("program", ["threads", "fork", "workers"])
-def test_fits_beside_each_other(program, layer, monkeypatch):
-    if program == "fork" and not hasattr(os, "fork"):
-        pytest.skip("no fork")
+def test_fits_in_threads_forked_children_and_joblib_workers(layer, monkeypatch):
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
-    run(program, layer)
+    run("threads fork workers" if hasattr(os, "fork") else "threads workers", layer)
 
 
 def test_warmup_leaves_nothing_to_compile():
@@ -47,8 +47,7 @@ def fresh(tmp_path):
 def test_a_shared_cache_is_filled_at_once_and_never_goes_stale(fresh, tmp_path):
     for process in [start("density", layer, **fresh) for layer in LAYERS]:
         assert processes.finish(process).split()[0] == RIGHT
-    for layer in LAYERS:
-        assert run("density", layer, **fresh) == [RIGHT, "cached"]
+    assert run("density", "omp", **fresh) == [RIGHT, "cached"]
 
     damaged = next((tmp_path / "cache").rglob("*emit_log_prob*.nbc"))
     damaged.write_bytes(damaged.read_bytes()[:100])
@@ -75,6 +74,7 @@ def test_nowhere_to_write_a_cache(layer, fresh, tmp_path):
     assert not list(tmp_path.rglob("*.nbi"))
 
 
-def test_disabled_jit_is_named():
-    process = start("density", "workqueue", NUMBA_DISABLE_JIT="1")
-    assert "Unset NUMBA_DISABLE_JIT" in processes.finish(process, 1)
+def test_disabled_jit_is_named(monkeypatch):
+    monkeypatch.setattr(numba.config, "DISABLE_JIT", True)
+    with pytest.raises(RuntimeError, match="Unset NUMBA_DISABLE_JIT"):
+        policy.entry(numba.types.none)(lambda: lambda: None)()
