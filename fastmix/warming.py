@@ -66,7 +66,8 @@ def warmup(
         if family in STOCK_FAMILIES:
             estimators += [BayesianGaussianMixture, compat.BayesianGaussianMixture]
         for estimator in estimators:
-            _exercise(estimator(covariance_type=family), X)
+            for rows in X, X[:100]:  # a few float32 rows run in float64
+                _exercise(estimator(covariance_type=family), rows)
         if allow_missing and X.dtype.kind == "f":
             X[::7, 0] = np.nan
             _exercise(GaussianMixture(covariance_type=family, allow_missing=True), X)
