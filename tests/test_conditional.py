@@ -245,6 +245,12 @@ def test_many_rows_are_fitted_in_blocks_without_a_copy(monkeypatch):
     assert model.lower_bound_ == pytest.approx(score, abs=5e-3)
 
 
+def test_a_memory_map_is_an_array(fitted, tmp_path):
+    model, X, _ = fitted
+    np.save(tmp_path / "X.npy", X)
+    assert_array_equal(model.predict(np.load(tmp_path / "X.npy", "r")), model.predict(X))
+
+
 def test_running_out_of_iterations_warns():
     with pytest.warns(ConvergenceWarning, match="max_iter=2") as caught:
         model = quick(max_iter=2).fit(*kinked(100))
@@ -286,6 +292,8 @@ def test_bad_rows_name_their_cause_and_leave_the_model(fitted, spoil, message):
         (lambda m, X, Y: m.set_params(objective="joint", solver="bound").fit(X, Y), "with solver"),
         (lambda m, X, Y: m.log_prob(X, Y[:, 0]), "1 outputs, but the model has 2"),
         (lambda m, X, Y: m.predict_quantiles(X, [5, 95]), "from 0 to 1"),
+        (lambda m, X, Y: m.fit(lambda: [X], Y), "does not take chunks"),
+        (lambda m, X, Y: m.predict([X, X]), "does not take chunks"),
         (lambda m, X, Y: m.sample(X, 0), "n_samples"),
     ],
 )

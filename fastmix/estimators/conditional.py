@@ -12,12 +12,13 @@ from sklearn.utils import assert_all_finite, check_random_state, check_scalar
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from ..data import open_source
 from ..fitting.conditional import Pairs, Settings, fit_conditional, fit_joint
-from ..kernels import Array, Gaussians
+from ..kernels import Array, Gaussians, Rows
 from ..model.conditional import Conditional, Experts, covariances_of, transposed
 from ..model.prediction import Predictor
 from ..model.sampling import generator
-from ..model.validation import as_rows, as_table, check_model_size
+from ..model.validation import as_table, check_model_size
 from .base import AUTO, NOT_NEGATIVE, SHARED_CONSTRAINTS, all_or_nothing, is_auto
 
 _COUNT = Interval(Integral, 1, None, closed="left")
@@ -26,10 +27,15 @@ _DEFAULT_STARTS = 10
 _CEM_OPTIONS = {"solver": "lbfgs", "gate_penalty": 10.0, "expert_penalty": "auto"}
 
 
-def _finite_table(values: Any, name: str) -> Array:
-    table = as_table(values)
-    assert_all_finite(table, input_name=name)
-    return table
+def _as_inputs(X: Any, sample_weight: Any = None) -> tuple[Rows, Any]:
+    """The rows of ``X``, which is not copied, and what scikit-learn reads their names from."""
+    source = open_source(np.asarray(X) if isinstance(X, np.memmap) else X, sample_weight)
+    if source.rows is None:
+        raise ValueError(
+            "ConditionalMixture does not take chunks, Dask collections or large HDF5 or Zarr "
+            f"arrays, but X is a {type(X).__name__}. Pass one array, in memory or memory-mapped."
+        )
+    return source.rows, source.template
 
 
 def _as_outputs(y: Any, n_rows: int) -> tuple[Array, int]:
@@ -40,7 +46,9 @@ def _as_outputs(y: Any, n_rows: int) -> tuple[Array, int]:
             f"y must have shape ({n_rows},) or ({n_rows}, n_outputs), since X has {n_rows} rows, "
             f"but its shape is {y.shape}."
         )
-    return _finite_table(y[:, None] if y.ndim == 1 else y, "y"), y.ndim
+    table = as_table(y[:, None] if y.ndim == 1 else y)
+    assert_all_finite(table, input_name="y")
+    return table, y.ndim
 
 
 class ConditionalMixture(MultiOutputMixin, RegressorMixin, BaseEstimator):
@@ -155,8 +163,9 @@ class ConditionalMixture(MultiOutputMixin, RegressorMixin, BaseEstimator):
         )
 
     def _pairs(self, X: Any, y: Any, sample_weight: Any) -> Pairs:
-        rows = as_rows(_finite_table(X, "X"), sample_weight)
-        validate_data(self, X, y, skip_check_array=True)
+        rows, template = _as_inputs(X, sample_weight)
+        validate_data(self, template, y, skip_check_array=True)
+        assert_all_finite(rows.X, input_name="X")
         Y, self.y_ndim_ = _as_outputs(y, len(rows.X))
         pairs, n_components = Pairs(rows, Y, self.n_jobs), int(self.n_components)
         check_model_size(n_components, pairs.n_features, n_components * pairs.n_features**2)
@@ -219,9 +228,10 @@ class ConditionalMixture(MultiOutputMixin, RegressorMixin, BaseEstimator):
         return covariances_of(self._model.experts.factors)
 
     def _ask(self, X: Any) -> tuple[Predictor, Array]:
-        predictor, table = Predictor(self._model, self.n_jobs), as_table(X)
-        validate_data(self, X, reset=False, skip_check_array=True)
-        return predictor, _finite_table(table, "X")
+        predictor, (rows, template) = Predictor(self._model, self.n_jobs), _as_inputs(X)
+        validate_data(self, template, reset=False, skip_check_array=True)
+        assert_all_finite(rows.X, input_name="X")
+        return predictor, rows.X
 
     def _like_y(self, values: Array) -> Array:
         return np.ascontiguousarray(values[..., 0] if self.y_ndim_ == 1 else values)
