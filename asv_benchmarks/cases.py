@@ -8,7 +8,6 @@ import os
 import pkgutil
 import re
 import sys
-import warnings
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,7 +21,6 @@ def use(tree, profile):
     sys.path.insert(0, str(tree))
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(tree), os.getenv("PYTHONPATH")]))
     os.environ["FASTMIX_PROFILE"] = profile
-    warnings.filterwarnings("ignore", message=".*did not converge")
 
 
 def _nothing(*_):

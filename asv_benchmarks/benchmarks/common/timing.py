@@ -13,6 +13,9 @@ import joblib
 
 from .profiles import by_profile
 
+# Most benchmarks stop a fit after a set number of steps.
+warnings.filterwarnings("ignore", message=".*did not converge")
+
 _REPEATS = by_profile(tiny=1, quick=3, full=5)
 _STEPS = by_profile(tiny=2, quick=10)
 
