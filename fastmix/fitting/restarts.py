@@ -5,10 +5,10 @@ from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 from ..data import Source
-from ..kernels import quiet_blas
+from ..kernels import Gaussians, quiet_blas
 from . import em
 from .learner import Learner, M
-from .stopping import LastChange, LittleLeft, Rule
+from .stopping import LastChange, LittleLeft, Rule, auto_tolerance
 
 
 class Progress(Protocol):
@@ -27,6 +27,12 @@ class Options(NamedTuple):
     before: float = -math.inf  # the objective from which a warm start resumes
 
 
+def _rule(options: Options, source: Source, start: Gaussians) -> Rule:
+    if options.tol is None:
+        return LittleLeft(auto_tolerance(source, start.form, len(start.means)))
+    return LastChange(options.tol, options.before)
+
+
 def fit(
     learner: Learner[M],
     source: Source,
@@ -35,14 +41,12 @@ def fit(
     progress: Progress | None = None,
 ) -> em.Fit[M]:
     """The best of ``options.n_init`` runs, each from ``start()``."""
-    rule: Rule = (
-        LittleLeft(1e-4) if options.tol is None else LastChange(options.tol, options.before)
-    )
     best = None
     for restart in range(options.n_init):
         if progress:
             progress.begin(restart)
         model = start()
+        rule = _rule(options, source, model.gaussians)
         with quiet_blas(source.n_features):
             on_step = progress.step if progress else None
             result = em.run(

@@ -4,6 +4,16 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
+from ..data import Source
+from ..kernels import row_cost
+
+# In nats per row: what may be left on large data, and on the smallest.
+_LOOSEST, _SMALL_DATA = 1e-3, 1e-4
+# A gain of this many nats over all rows has no statistical meaning.
+_NEGLIGIBLE_TOTAL = 0.05
+# From this much work in a pass, further passes are no longer almost free.
+_COSTLY_WORK = 2e7
+
 
 class Rule(Protocol):
     def is_met(self, reported: Sequence[float], per_row: Sequence[float]) -> bool:
@@ -36,11 +46,18 @@ class LittleLeft(NamedTuple):
             return False
         if abs(per_row[-1] - per_row[-2]) <= 1e-14 * max(abs(per_row[-1]), 1):
             return True
-        window = max(len(per_row) // 5, 1)
         if len(per_row) < 3:
             return False
+        window = max(len(per_row) // 8, 1)
         recent = per_row[-1] - per_row[-1 - window]
         earlier = per_row[-1 - window] - per_row[-1 - 2 * window]
         if abs(recent) / window * self.horizon > self.tol:
             return False
         return recent <= 0 or recent * recent < self.tol * (earlier - recent)
+
+
+def auto_tolerance(source: Source, form: str, n_components: int) -> float:
+    """What may be left to gain, in nats per row. Cheap passes buy a closer approach."""
+    work = source.survey.n_rows * row_cost(form, source.n_features, n_components)
+    affordable = _LOOSEST * min(work / _COSTLY_WORK, 1.0) ** 2
+    return max(affordable, min(_SMALL_DATA, _NEGLIGIBLE_TOTAL / source.total_weight), 1e-7)

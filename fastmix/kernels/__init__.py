@@ -3,6 +3,7 @@
 from .covariance import FLOORED, SINGULAR, Covariances, Safeguards
 from .inputs import Gaussians, Rows, readable
 from .passes import Request, Totals, run_pass, run_update
+from .pipeline import row_cost
 from .records import Array
 from .seeding import seed_rows
 from .threads import openmp_limit, quiet_blas, thread_count
@@ -20,6 +21,7 @@ __all__ = [
     "openmp_limit",
     "quiet_blas",
     "readable",
+    "row_cost",
     "run_pass",
     "run_update",
     "seed_rows",

@@ -9,6 +9,13 @@ from .stages import assign, density, emit, gates, load, missing, moments, rowwis
 _MOST_LANE_BYTES = 1 << 23
 
 
+def row_cost(form: str, d: int, n_components: int) -> int:
+    """Roughly the arithmetic that a pass spends on a row."""
+    if form == "full":
+        return n_components * (d * d + 5 * d + 24)
+    return n_components * (6 * d + 24) + (d * d if form == "tied" else 0)
+
+
 class Recipe(NamedTuple):
     """All that the choice of stages and the size of their scratch space depend on."""
 
@@ -36,11 +43,7 @@ class Recipe(NamedTuple):
 
     @property
     def cost(self) -> int:
-        """Rough arithmetic per row."""
-        d, n_components = self.n_features, self.n_components
-        if self.form == "full":
-            return n_components * (d * d + 5 * d + 24)
-        return n_components * (6 * d + 24) + (d * d if self.form == "tied" else 0)
+        return row_cost(self.form, self.n_features, self.n_components)
 
     @property
     def sparse_limit(self) -> int:

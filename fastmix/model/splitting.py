@@ -9,52 +9,69 @@ from .statistics import Statistics, outer_sums
 _HALF_MEAN = 0.8
 
 
-def _widest_step(statistics: Statistics, k: int) -> Array:
-    """One standard deviation along a component's longest axis, relative to all rows' spread."""
-    pooled = statistics.kind == "pooled"
-    block = statistics.blocks[0 if pooled else k]
-    block = block / (statistics.counts.sum() if pooled else statistics.counts[k])
+def _overall_scales(statistics: Statistics) -> Array:
     overall = statistics.within + statistics.between
-    scale = np.sqrt(np.abs(overall if overall.ndim == 1 else overall.diagonal()))
-    scale[scale == 0] = 1.0
-    if statistics.kind == "diagonal":
-        return np.sqrt(block[0]) * (np.arange(len(scale)) == (block[0] / scale**2).argmax())
-    values, vectors = np.linalg.eigh(block / np.outer(scale, scale))
-    return np.sqrt(max(values[-1], 0.0)) * vectors[:, -1] * scale
+    scales = np.sqrt(np.abs(overall if overall.ndim == 1 else overall.diagonal()))
+    return np.where(scales > 0, scales, 1.0)
+
+
+def _longest_axes(spreads: Array, scales: Array) -> Array:
+    """One standard deviation along the longest axis of each block, in units of ``scales``."""
+    if spreads.shape[1] == 1:
+        widest = (spreads[:, 0] / scales**2).argmax(axis=1)
+        return np.sqrt(np.abs(spreads[:, 0])) * (np.arange(len(scales)) == widest[:, None])
+    values, vectors = np.linalg.eigh(spreads / np.outer(scales, scales))
+    return np.sqrt(np.abs(values[:, -1:])) * vectors[:, :, -1] * scales
+
+
+def joined(first: Statistics, second: Statistics) -> Statistics:
+    """The components of one followed by those of the other."""
+    is_pooled = first.kind == "pooled"
+    blocks = first.blocks + second.blocks if is_pooled else np.concatenate([first.blocks, second.blocks])
+    counts, means = np.append(first.counts, second.counts), np.concatenate([first.means, second.means])
+    return Statistics.of(first.kind, counts, means, blocks)
+
+
+def split_off(statistics: Statistics, donors: Array, scales: Array | None = None) -> Statistics:
+    """Cut each donor across its longest axis. One half stays in place, and the other goes last."""
+    kind, halves = statistics.kind, statistics.select(donors).scaled(0.5)
+    counts, means, blocks = (a.copy() for a in (statistics.counts, statistics.means, statistics.blocks))
+    sizes = counts.sum() / 2 if kind == "pooled" else halves.counts[:, None, None] + 1e-300
+    scales = _overall_scales(statistics) if scales is None else scales
+    steps = _HALF_MEAN * _longest_axes(halves.blocks / sizes, scales) + np.zeros_like(halves.means)
+    explained = outer_sums(kind, halves.counts, steps)
+    counts[donors], means[donors] = halves.counts, halves.means + steps
+    if kind == "pooled":
+        new_blocks = -2 * explained
+    else:
+        new_blocks = blocks[donors] = halves.blocks - explained
+    others = Statistics.of(kind, halves.counts, halves.means - steps, new_blocks)
+    return joined(Statistics.of(kind, counts, means, blocks), others)
 
 
 def split(statistics: Statistics, donor: int, empty: int) -> Statistics:
-    """Cut ``donor`` in two across its longest axis, and put one half in the place of ``empty``."""
-    counts, means, blocks = (
-        a.copy() for a in (statistics.counts, statistics.means, statistics.blocks)
-    )
-    step = _HALF_MEAN * _widest_step(statistics, donor)
-    explained = outer_sums(statistics.kind, counts[[donor]], step[None])[0]
-    if statistics.kind == "pooled":
-        blocks[0] -= explained
-    else:
-        blocks[[donor, empty]] = (blocks[donor] - explained) / 2
-    counts[[donor, empty]] = counts[donor] / 2
-    means[[donor, empty]] = means[donor] + step, means[donor] - step
-    return Statistics.of(statistics.kind, counts, means, blocks)
-
-
-def merge(statistics: Statistics, keeper: int, leaver: int) -> Statistics:
-    """Give the rows of ``leaver`` to ``keeper``, which leaves it empty."""
+    """Cut ``donor`` in two, and put one half in the place of ``empty``."""
     order = np.arange(len(statistics.counts))
-    order[[keeper, leaver]] = leaver, keeper
-    is_leaver = order == keeper
-    moved, blocks = statistics.select(order), statistics.blocks
-    stays, goes = np.where(is_leaver, 0.0, 1.0), np.where(order == leaver, 1.0, 0.0)
+    order[empty] = len(order)
+    return split_off(statistics, np.array([donor])).select(order)
+
+
+def merged(statistics: Statistics, first: Array, second: Array) -> Statistics:
+    """One component for each pair. Pooled scatter is that of the whole, after every merge."""
+    others = statistics.select(second)
     if statistics.kind == "pooled":
-        kept_blocks, moved_blocks = blocks, np.zeros_like(blocks)
-    else:
-        kept_blocks, moved_blocks = (
-            blocks * stays[:, None, None],
-            moved.blocks * goes[:, None, None],
-        )
-    kept = Statistics.of(statistics.kind, statistics.counts * stays, statistics.means, kept_blocks)
-    return kept + Statistics.of(statistics.kind, moved.counts * goes, moved.means, moved_blocks)
+        others = Statistics.of("pooled", others.counts, others.means, np.zeros_like(others.blocks))
+    return statistics.select(first) + others
+
+
+def absorbed(statistics: Statistics, first: Array, second: Array) -> Statistics:
+    """Merge pairs that share no component, and put them last."""
+    is_alone = np.ones(len(statistics.counts), bool)
+    is_alone[first] = is_alone[second] = False
+    rest = statistics.select(is_alone)
+    if rest.kind == "pooled":
+        rest = Statistics.of("pooled", rest.counts, rest.means, np.zeros_like(rest.blocks))
+    return joined(rest, merged(statistics, first, second))
 
 
 def reseed(statistics: Statistics, targets: Array, donors: Array) -> Statistics:
