@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 from scipy.spatial.distance import cdist
-from scipy.special import xlogy
+from scipy.special import digamma, xlogy
 
 from ...data import InMemory
 from ...kernels import Array, Gaussians, Rows, seed_rows
@@ -18,6 +18,8 @@ from .sample import Units, log_densities, weights_of
 
 # A row is a stray when its log density is this far below the bulk's.
 _STRAY_DEPTH = 8.0
+# Roughly the nats per row and dimension that a component gains by collapsing onto its rows.
+_COLLAPSE_GAIN = 5.0
 _TINY = np.float32(1e-30)
 
 
@@ -29,7 +31,7 @@ def _strays(
     log_density = log_densities(gaussians, rows, sample.n_jobs)
     low, middle = quantiles(Rows(log_density[:, None], weights), np.array([0.1, 0.5]))[:, 0]
     depths = middle - 4 * (middle - low) - log_density
-    chosen = np.flatnonzero((depths > _STRAY_DEPTH) & (weights > 0))
+    chosen = np.flatnonzero((depths > _STRAY_DEPTH + _COLLAPSE_GAIN * sample.n_features) & (weights > 0))
     if not len(chosen):
         return np.empty((0, rows.X.shape[1]))
     Z, blank = units.standardise(rows.X[chosen]), np.full(min(most, len(chosen)), -1)
@@ -101,6 +103,20 @@ def _fit_losses(
     return losses + sharpness[first] + sharpness[second] - pairs.counts * _log_dets(pairs, maximizer)
 
 
+def optimism(counts: Array, sample: InMemory, form: str) -> Array:
+    """How much each component flatters the likelihood of the few rows that it was fitted to.
+
+    It is the bias of a Wishart log determinant, which a component that sits on fewer rows than it
+    has dimensions takes to the limit.
+    """
+    d, weights = sample.n_features, weights_of(sample.rows)
+    n_rows = np.maximum(counts / np.median(weights[weights > 0]), 1e-3)[:, None]
+    lost = {"full": np.arange(1, d + 1), "diag": np.ones(d), "spherical": np.ones(1)}.get(form, [])
+    bias = np.log(n_rows / 2) - digamma(np.maximum(n_rows - lost, 1e-3) / 2)
+    limit = 2 * _COLLAPSE_GAIN
+    return counts * np.where(n_rows > np.max(lost, initial=0), np.minimum(bias, limit), limit).sum(axis=1) / 2
+
+
 def merge_losses(
     sample: InMemory, statistics: Statistics, model: Mixture, maximizer: Maximizer, units: Units
 ) -> tuple[Array, Array, Array]:
@@ -116,6 +132,9 @@ def merge_losses(
     apart = _x_log_x(table, weights)
     entropies = _x_log_x(table[first] + table[second], weights) - apart[first] - apart[second]
     losses = _fit_losses(statistics, model, maximizer, first, second) / total + entropies
+    counts, form = statistics.counts, model.family.form
+    alone, together = optimism(counts, sample, form), optimism(counts[first] + counts[second], sample, form)
+    losses -= (alone[first] + alone[second] - together) / total
     order = np.argsort(losses)
     return first[order], second[order], losses[order]
 

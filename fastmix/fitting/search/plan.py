@@ -67,6 +67,10 @@ class _Explorer:
             statistics = moves.merge_cheapest(statistics, first, second, excess)
         return self.run(statistics, P['settle'])
 
+    def merit(self, fit: em.Fit[Mixture]) -> float:
+        excess = moves.optimism(fit.model.weights * self.sample.total_weight, self.sample, self.maximizer.family.form)
+        return fit.objective - excess.sum() / self.sample.total_weight
+
     def afresh(self) -> Statistics:
         unknown = np.full((self.n_components + self.extra, self.sample.n_features), np.nan)
         self.charge(4, len(unknown))
@@ -118,8 +122,8 @@ def search(
     while (explorer.spent + round_cost / 2 < budget or turn == 0 and tail) and failures < 3 * effort:
         turn += 1
         fit = explorer.prune(explorer.afresh() if turn % P['fresh'] == 0 else explorer.grown(best))
-        failures = 0 if fit.objective > best.objective + 1e-3 else failures + 1
-        best = max(best, fit, key=lambda f: f.objective)
+        failures = 0 if explorer.merit(fit) > explorer.merit(best) + 1e-3 else failures + 1
+        best = max(best, fit, key=explorer.merit)
     statistics = best.statistics
     P['log']=[size,turn,round(explorer.spent/work,1)]
     sizes=[];m=n_rows//3
