@@ -16,7 +16,7 @@ from ..kernels import Array, Gaussians
 from ..model.families import Family, family_named
 from ..model.maximization import as_safeguards
 from ..model.validation import as_parameter
-from .attributes import read_mixture, write_mixture
+from .attributes import read_mixture, remembered, write_mixture
 from .base import AUTO, SHARED_CONSTRAINTS, FastMixture, is_auto
 
 _STOCK_CONSTRAINTS = stock.BayesianGaussianMixture._parameter_constraints
@@ -200,5 +200,6 @@ class BayesianGaussianMixture(FastMixture, stock.BayesianGaussianMixture):
         axes = {"diag": (0, 0), "spherical": (0, 0, 0)}.get(self.covariance_type, (0,))
         self.covariance_prior_ = prior.covariance[axes].copy()
 
+    @remembered
     def _gaussians(self) -> Gaussians:
         return self._posterior().gaussians

@@ -11,7 +11,7 @@ from ..data import Source
 from ..kernels import Array, Rows, openmp_limit
 from ..model import Statistics
 from ..model.sampling import generator
-from ..model.statistics import assigned
+from ..model.statistics import assigned, outer_sums
 from ..model.validation import slices
 
 CLASSIC_STARTS = ("kmeans", "k-means++", "random", "random_from_data")
@@ -42,6 +42,16 @@ def _at_random(
     return sum(parts[1:], parts[0])
 
 
+def _at_rows(rows: Rows, chosen: Array, form: str) -> Statistics:
+    start = assigned(Rows(rows.X[chosen], labels=np.arange(len(chosen))), len(chosen), form)
+    if form != "tied":
+        return start
+    # scikit-learn's first tied scatter is that of all the other rows about the origin.
+    others = np.ones(len(rows.X)) if rows.weights is None else rows.weights.copy()
+    others[chosen] = np.maximum(others[chosen] - 1, 0)
+    return Statistics.of("pooled", start.counts, start.means, outer_sums("pooled", others, rows.X))
+
+
 def classic_start(
     method: str, source: Source, n_components: int, form: str, rng: np.random.RandomState
 ) -> Statistics:
@@ -59,7 +69,7 @@ def classic_start(
     else:
         chances = None if weights is None else weights / rows.total_weight
         chosen = rng.choice(len(X), n_components, replace=False, p=chances)
-    return assigned(Rows(X[chosen], labels=np.arange(n_components)), n_components, form, n_jobs)
+    return _at_rows(rows, chosen, form)
 
 
 def _labelled_block(

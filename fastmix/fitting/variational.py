@@ -34,23 +34,20 @@ class Prior(NamedTuple):
 
 def expected_weights(concentration: Any) -> Array:
     """The posterior mean of the weights, from a pair of Beta parameters or from a Dirichlet's."""
-    if np.ndim(concentration) == 2:
-        taken, left = concentration
-        concentration = (
-            taken / (taken + left) * np.cumprod(np.r_[1.0, (left / (taken + left))[:-1]])
-        )
-    return concentration / np.sum(concentration)
+    shares = np.asarray(concentration)
+    if shares.ndim == 2:
+        shares, left = shares / (shares[0] + shares[1])
+        shares[1:] *= left[:-1].cumprod()
+    return shares / sum(shares.tolist())
 
 
 def _expected_log_weights(concentration: Any) -> Array:
-    if np.ndim(concentration) == 1:
-        return digamma(concentration) - digamma(np.sum(concentration))
-    taken, left = digamma(concentration) - digamma(np.sum(concentration, axis=0))
-    return taken + np.concatenate([[0.0], np.cumsum(left[:-1])])
-
-
-def _half_freedoms(degrees_of_freedom: Any, d: int) -> Array:
-    return (np.reshape(degrees_of_freedom, (-1, 1)) - np.arange(d)) / 2
+    counts = np.asarray(concentration)
+    logs = digamma(counts) - digamma(counts.sum(axis=0))
+    if logs.ndim == 1:
+        return logs
+    logs[0, 1:] += logs[1, :-1].cumsum()
+    return logs[0]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,13 +63,21 @@ class Posterior:
         return self.mixture.empty
 
     @functools.cached_property
+    def wishart_terms(self) -> tuple[Array, Array]:
+        """(nu - j) / 2 for j below d, and half the log determinant of twice the scale matrix."""
+        d, half = self.mixture.means.shape[1], np.asarray(self.degrees_of_freedom / 2).reshape(-1)
+        log_dets = self.mixture.blocks.log_dets - d / 2 * np.log(half)
+        return half[:, None] - np.arange(0, d / 2, 0.5), log_dets
+
+    @property
     def gaussians(self) -> Gaussians:
         """Expected log joint densities: those of the mixture, less each component's uncertainty."""
-        mixture, freedom = self.mixture, self.degrees_of_freedom
-        d = mixture.means.shape[1]
-        shortfall = digamma(_half_freedoms(freedom, d)).sum(axis=1) - d * np.log(freedom / 2)
-        constants = _expected_log_weights(self.concentration) + mixture.blocks.log_dets
-        constants += (shortfall - d / self.mean_precision - d * LOG_2PI) / 2
+        mixture, d = self.mixture, self.mixture.means.shape[1]
+        half_freedoms, log_dets = self.wishart_terms
+        constants = _expected_log_weights(self.concentration) + log_dets
+        constants += (
+            digamma(half_freedoms).sum(axis=1) - d / self.mean_precision - d * LOG_2PI
+        ) / 2
         return Gaussians(
             mixture.family.form, constants, mixture.means, mixture.blocks.factors, self.shares
         )
@@ -93,7 +98,7 @@ class Variational:
         return Step(statistics, self._bound(statistics, posterior), posterior)
 
     def per_row(self, step: Step[Posterior]) -> float:
-        return step.objective / step.statistics.counts.sum()
+        return step.objective / sum(step.statistics.counts.tolist())
 
     def without_reseeding(self) -> "Variational":
         return self
@@ -101,13 +106,23 @@ class Variational:
     def _concentration(self, counts: Array) -> Any:
         if not self.prior.is_process:
             return self.prior.concentration + counts
-        later = np.append(np.cumsum(counts[:0:-1])[::-1], 0.0)
+        later = np.zeros(len(counts))
+        later[:-1] = counts[:0:-1].cumsum()[::-1]
         return 1 + counts, self.prior.concentration + later
+
+    @functools.cached_property
+    def _safeguards(self) -> Safeguards:
+        # A trace of the ridge keeps even an empty component definite under a singular prior.
+        return Safeguards.none(len(self.ridge))._replace(penalty=2e-15 * self.ridge)
+
+    @functools.cached_property
+    def _ridge_block(self) -> Array:
+        return self.ridge if self.family.is_diagonal else np.diag(self.ridge)
 
     def maximize(self, statistics: Statistics, previous: Posterior | None) -> Posterior:
         prior, kind = self.prior, KINDS[self.family.form]
         statistics = statistics.as_kind(kind)
-        counts, d = statistics.counts, len(self.ridge)
+        counts, total = statistics.counts, sum(statistics.counts.tolist())
         mean_precision = prior.mean_precision + counts
         pull, offsets = prior.mean_precision / mean_precision, statistics.means - prior.mean
         means = np.where(
@@ -116,28 +131,26 @@ class Variational:
         scatter, sizes = statistics.blocks + outer_sums(kind, counts * pull, offsets), counts
         if kind == "pooled":  # as in scikit-learn, a tied covariance sees the average component
             scatter, sizes = scatter / len(counts), counts.mean(keepdims=True)
-        ridge = self.ridge if kind == "diagonal" else np.diag(self.ridge)
-        scatter = prior.covariance + scatter + sizes[:, None, None] * ridge
+        scatter = prior.covariance + scatter + sizes[:, None, None] * self._ridge_block
         freedom = prior.degrees_of_freedom + sizes
-        # A trace of the ridge keeps even an empty component definite under a singular prior.
-        guards = Safeguards.none(d)._replace(penalty=2e-15 * self.ridge)
-        blocks = check_definite(self.family.estimate(Problem(freedom, scatter, guards)))
+        blocks = check_definite(self.family.estimate(Problem(freedom, scatter, self._safeguards)))
         concentration = self._concentration(counts)
         weights = expected_weights(concentration)
         mixture = Mixture.of(self.family, weights, means, blocks, empty=find_empty(counts))
         degrees = float(freedom[0]) if kind == "pooled" else freedom
-        return Posterior(mixture, concentration, mean_precision, degrees, counts / counts.sum())
+        return Posterior(mixture, concentration, mean_precision, degrees, counts / total)
 
     def _bound(self, statistics: Statistics, posterior: Posterior) -> float:
         """The lower bound just after an update, without its constant: entropy plus normalisers."""
         assert statistics.r_log_r is not None
-        d, freedom = len(self.ridge), posterior.degrees_of_freedom
-        wishart = freedom * (posterior.mixture.blocks.log_dets - d / 2 * np.log(freedom / 2))
-        wishart += gammaln(_half_freedoms(freedom, d)).sum(axis=1)
+        d, (half_freedoms, log_dets) = len(self.ridge), posterior.wishart_terms
+        wishart = posterior.degrees_of_freedom * log_dets + gammaln(half_freedoms).sum(axis=1)
         per_component = wishart - d / 2 * np.log(posterior.mean_precision)
         concentration = posterior.concentration
         if self.prior.is_process:
-            of_weights = betaln(*concentration).sum()
+            of_weights = betaln(*concentration)
         else:
-            of_weights = gammaln(concentration).sum() - math.lgamma(concentration.sum())
-        return float(per_component.sum() + of_weights - statistics.r_log_r)
+            of_weights = gammaln(concentration) - math.lgamma(concentration.sum()) / len(
+                concentration
+            )
+        return sum((per_component + of_weights).tolist()) - statistics.r_log_r
