@@ -11,8 +11,9 @@ from ..data import Source
 from ..fitting import priors, restarts
 from ..fitting.em import Fit
 from ..fitting.starts import first_statistics
-from ..fitting.variational import Posterior, Prior, Variational
+from ..fitting.variational import Posterior, Prior, Variational, heaviest_first
 from ..kernels import Array, Gaussians
+from ..model import Statistics
 from ..model.families import Family, family_named
 from ..model.maximization import as_safeguards
 from ..model.validation import as_parameter
@@ -147,7 +148,10 @@ class BayesianGaussianMixture(FastMixture, stock.BayesianGaussianMixture):
             )
         mean = np.array(source.survey.means) if mean is None else as_parameter(mean, (d,), "means")
         mean_precision = 1.0
-        if is_auto(self.covariance_prior):
+        if is_auto(self.covariance_prior) and self._resumes:  # or the objective would shift
+            covariance = np.reshape(self.covariance_prior_, family.block_shape(1, d))
+            mean_precision = self.mean_precision_prior_
+        elif is_auto(self.covariance_prior):
             covariance, mean_precision = priors.within_clusters(clusters(), family, mean, ridge)
         elif self.covariance_prior is None:
             covariance = priors.overall_covariance(source, family)
@@ -175,14 +179,24 @@ class BayesianGaussianMixture(FastMixture, stock.BayesianGaussianMixture):
             (source, family, int(self.n_components), default_floor),
             guards.floor + guards.ridge,
         )
-        # The prior's rough fit has a seed of its own, so that it draws nothing from ``rng``.
-        clusters = functools.partial(priors.rough_clusters, *problem)
+        draw = functools.partial(first_statistics, self.init_params, *problem, rng)
+        ready: list[Statistics] = []
+
+        def clusters() -> Statistics:
+            if not is_auto(self.init_params):  # a search of its own draws nothing from ``rng``
+                return first_statistics("auto", *problem, np.random.RandomState(0))
+            ready.append(draw())
+            return ready[0]
+
         learner = Variational(family, self._prior(source, family, ridge, clusters), ridge)
 
         def start() -> Posterior:
             if self._resumes:
                 return self._posterior()
-            return learner.maximize(first_statistics(self.init_params, *problem, rng), None)
+            statistics = ready.pop() if ready else draw()
+            if is_auto(self.init_params):
+                statistics = heaviest_first(statistics)
+            return learner.maximize(statistics, None)
 
         fit = restarts.fit(learner, source, start, self._options(), self._reporter())
         self._write(learner.prior, fit.model)

@@ -1,7 +1,5 @@
 """The default priors of the Bayesian mixture, which come from the rows."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from ..data import Source
@@ -10,7 +8,6 @@ from ..model import Statistics
 from ..model.expectation import expect
 from ..model.families import Family, Problem
 from ..model.statistics import unit_gaussians
-from .search import search
 
 
 def _one_covariance(
@@ -33,12 +30,6 @@ def overall_covariance(source: Source, family: Family) -> Array:
         whole = expect(source.reduce, gaussians, request)
     count = source.total_weight - 1 if source.total_weight > 1 else source.total_weight
     return _one_covariance(whole, count, family, np.zeros(d)).matrices
-
-
-def rough_clusters(
-    source: Source, family: Family, n_components: int, floor: Callable[[], Array]
-) -> Statistics:
-    return search(source, family, n_components, floor(), np.random.default_rng(0))
 
 
 def within_clusters(

@@ -1,5 +1,6 @@
 """Whole fits: a start, the loop, and the best of several."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
@@ -7,6 +8,7 @@ from typing import NamedTuple, Protocol
 from ..data import Source
 from ..kernels import Gaussians, quiet_blas
 from . import em
+from .escapes import escape
 from .learner import Learner, M
 from .stopping import LastChange, LittleLeft, Rule, auto_tolerance
 
@@ -49,9 +51,12 @@ def fit(
         rule = _rule(options, source, model.gaussians)
         with quiet_blas(source.n_features):
             on_step = progress.step if progress else None
-            result = em.run(
-                learner, source, model, rule, options.max_iter, options.accelerate, on_step
+            run = functools.partial(
+                em.run, learner, source, rule=rule, accelerate=options.accelerate
             )
+            result = run(model, max_iter=options.max_iter, on_step=on_step)
+            if options.tol is None:
+                result = escape(learner, source, result, run, options.max_iter)
         if progress:
             progress.end(result)
         if best is None or result.objective > best.objective or not result.objectives:

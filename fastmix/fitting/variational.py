@@ -32,6 +32,11 @@ class Prior(NamedTuple):
     covariance: Array  # one block
 
 
+def heaviest_first(statistics: Statistics) -> Statistics:
+    """The order of components that a Dirichlet process favours."""
+    return statistics.select(np.argsort(-statistics.counts, kind="stable"))
+
+
 def expected_weights(concentration: Any) -> Array:
     """The posterior mean of the weights, from a pair of Beta parameters or from a Dirichlet's."""
     shares = np.asarray(concentration)

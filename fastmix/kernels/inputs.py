@@ -51,6 +51,8 @@ class Rows:
         What an error calls these rows.
     index : int
         The block's place among those of its source.
+    is_rough : bool
+        Whether float32 arithmetic will do, whatever the dtype.
     """
 
     def __init__(
@@ -62,10 +64,11 @@ class Rows:
         allow_missing: bool = False,
         name: str = "X",
         index: int = 0,
+        is_rough: bool = False,
     ) -> None:
         self.X, self.weights, self.labels, self.given = X, weights, labels, given
         self.allow_missing, self.name, self.element = allow_missing, name, _name(X.dtype)
-        self.index = index
+        self.index, self.may_be_single = index, is_rough or X.dtype.char == "f"
         self.top_label = -1 if labels is None else int(labels.max(initial=-1))
         self.total_weight = float(len(X) if weights is None else weights.sum())
         self.input = Input(
@@ -100,7 +103,7 @@ class Gaussians(NamedTuple):
 def working_precision(rows: Rows, gaussians: Gaussians) -> str:
     """float32 for many float32 rows, unless this model would lose too many digits in it."""
     X, means, factors = rows.X, gaussians.means, gaussians.factors
-    if X.dtype.char != "f" or X.size * len(means) < _WORTH_FLOAT32 or rows.has_holes:
+    if not rows.may_be_single or X.size * len(means) < _WORTH_FLOAT32 or rows.has_holes:
         return "float64"
     sharpness = np.sqrt(np.einsum("kij,kij->kj", factors, factors))
     own = factors[:, 0] if factors.shape[1] == 1 else np.einsum("kii->ki", factors)

@@ -24,18 +24,33 @@ def _longest_axes(spreads: Array, scales: Array) -> Array:
     return np.sqrt(np.abs(values[:, -1:])) * vectors[:, :, -1] * scales
 
 
+def without_pooled_scatter(statistics: Statistics) -> Statistics:
+    """For a selection that will be put with another, which already holds all the pooled scatter."""
+    if statistics.kind != "pooled":
+        return statistics
+    blocks = np.zeros_like(statistics.blocks)
+    return Statistics.of("pooled", statistics.counts, statistics.means, blocks)
+
+
 def joined(first: Statistics, second: Statistics) -> Statistics:
     """The components of one followed by those of the other."""
     is_pooled = first.kind == "pooled"
-    blocks = first.blocks + second.blocks if is_pooled else np.concatenate([first.blocks, second.blocks])
-    counts, means = np.append(first.counts, second.counts), np.concatenate([first.means, second.means])
+    blocks = (
+        first.blocks + second.blocks if is_pooled else np.concatenate([first.blocks, second.blocks])
+    )
+    counts, means = (
+        np.append(first.counts, second.counts),
+        np.concatenate([first.means, second.means]),
+    )
     return Statistics.of(first.kind, counts, means, blocks)
 
 
 def split_off(statistics: Statistics, donors: Array, scales: Array | None = None) -> Statistics:
     """Cut each donor across its longest axis. One half stays in place, and the other goes last."""
     kind, halves = statistics.kind, statistics.select(donors).scaled(0.5)
-    counts, means, blocks = (a.copy() for a in (statistics.counts, statistics.means, statistics.blocks))
+    counts, means, blocks = (
+        a.copy() for a in (statistics.counts, statistics.means, statistics.blocks)
+    )
     sizes = counts.sum() / 2 if kind == "pooled" else halves.counts[:, None, None] + 1e-300
     scales = _overall_scales(statistics) if scales is None else scales
     steps = _HALF_MEAN * _longest_axes(halves.blocks / sizes, scales) + np.zeros_like(halves.means)
@@ -49,28 +64,16 @@ def split_off(statistics: Statistics, donors: Array, scales: Array | None = None
     return joined(Statistics.of(kind, counts, means, blocks), others)
 
 
-def split(statistics: Statistics, donor: int, empty: int) -> Statistics:
-    """Cut ``donor`` in two, and put one half in the place of ``empty``."""
-    order = np.arange(len(statistics.counts))
-    order[empty] = len(order)
-    return split_off(statistics, np.array([donor])).select(order)
-
-
 def merged(statistics: Statistics, first: Array, second: Array) -> Statistics:
     """One component for each pair. Pooled scatter is that of the whole, after every merge."""
-    others = statistics.select(second)
-    if statistics.kind == "pooled":
-        others = Statistics.of("pooled", others.counts, others.means, np.zeros_like(others.blocks))
-    return statistics.select(first) + others
+    return statistics.select(first) + without_pooled_scatter(statistics.select(second))
 
 
 def absorbed(statistics: Statistics, first: Array, second: Array) -> Statistics:
     """Merge pairs that share no component, and put them last."""
     is_alone = np.ones(len(statistics.counts), bool)
     is_alone[first] = is_alone[second] = False
-    rest = statistics.select(is_alone)
-    if rest.kind == "pooled":
-        rest = Statistics.of("pooled", rest.counts, rest.means, np.zeros_like(rest.blocks))
+    rest = without_pooled_scatter(statistics.select(is_alone))
     return joined(rest, merged(statistics, first, second))
 
 
@@ -80,5 +83,9 @@ def reseed(statistics: Statistics, targets: Array, donors: Array) -> Statistics:
     for k in np.flatnonzero(targets):
         has_spread = (statistics.diagonals > 0).any(axis=1)
         appeal = np.where(donors, statistics.counts * np.where(has_spread, 1.0, 1e-30), -1.0)
-        statistics, donors[k] = split(statistics, int(appeal.argmax()), int(k)), True
+        order = np.where(np.arange(len(donors)) == k, len(donors), np.arange(len(donors)))
+        statistics, donors[k] = (
+            split_off(statistics, np.array([appeal.argmax()])).select(order),
+            True,
+        )
     return statistics

@@ -25,10 +25,14 @@ def _seeds(Z: Array, weights: Array, anchors: Array, rng: np.random.Generator) -
 
 def nearest(sample: InMemory, form: str, means: Array, scales: Array) -> Statistics:
     """The statistics of giving each row to the nearest of ``means``."""
-    gaussians = Gaussians("diag", np.zeros(len(means)), means, np.tile(1 / scales, (len(means), 1, 1)))
+    gaussians = Gaussians(
+        "diag", np.zeros(len(means)), means, np.tile(1 / scales, (len(means), 1, 1))
+    )
     if form in ("full", "tied"):
         factors = gaussians.as_full().factors
-        gaussians = gaussians._replace(form=form, factors=factors[:1] if form == "tied" else factors)
+        gaussians = gaussians._replace(
+            form=form, factors=factors[:1] if form == "tied" else factors
+        )
     request = Request(assignment="hard", n_jobs=sample.n_jobs, precision="float64")
     return expect(sample.reduce, gaussians, request, 1e-12 * scales**2)
 

@@ -1,92 +1,70 @@
-"""How the search spends its budget."""
+"""How the search spends its budget: first on a small sample, then on larger and larger ones."""
 
-import dataclasses
-import math
+import itertools
+from collections.abc import Iterator
 
 import numpy as np
 
 from ...data import InMemory, Source
-from ...kernels import Array, Safeguards, row_cost
-from ...model import Mixture, Statistics
+from ...kernels import Array, row_cost
+from ...model import Statistics
 from ...model.families import Family, family_named
 from ...model.maximization import Maximizer
 from .. import em
-from ..learner import Learner, M, MaximumLikelihood
+from ..learner import MaximumLikelihood
 from ..stopping import LittleLeft, auto_tolerance
-from . import moves
+from .explorer import OVERHEAD, Candidate, Explorer, cautious, typical_variances
 from .kmeans import partition
-from .sample import Tail, Units, distinct
-import os
-P=dict(share=10,least=30,rows=100,wide=6,extra=.5,grown=6,settle=12,pen=.1,growth=4,level=8,lt=.05,fresh=3)
-P.update(eval(os.environ.get('P','{}')))
+from .sample import Tail, Units, distinct, sample_size
 
-# The fixed cost of a pass and its M-step, in the units of `row_cost`.
-_OVERHEAD = 2e6
-
-
-def _sample_size(n_rows: int, n_components: int, d: int, form: str) -> int:
-    per_component = P['rows'] + (P['wide'] * d if form == "full" else 0)
-    size = max(n_components * per_component, 2048, 10 * d)
-    return n_rows if n_rows < 1.5 * size else size
+# The tries on the first sample may cost this many passes over all rows, plus this many overheads.
+_TRY_PASSES, _TRY_OVERHEADS = 10, 30
+# Each later sample may cost this many passes over all rows, and is this many times the last.
+_LEVEL_PASSES, _GROWTH = 8, 4
+# Samples are copies, so this bounds the memory that the search needs.
+_MOST_SAMPLE_VALUES = 1_500_000
+# From this much work in a pass, float32 on the samples repays the compiling of its kernels.
+_HEAVY_WORK = 5e8
 
 
-@dataclasses.dataclass
-class _Explorer:
-    """Short runs of EM on one sample, and what they have cost."""
-
-    sample: InMemory
-    units: Units
-    maximizer: Maximizer
-    n_components: int
-    rng: np.random.Generator
-    spent: float = 0.0
-
-    @property
-    def extra(self) -> int:
-        return min(math.ceil(P['extra'] * self.n_components) + 1, max(len(self.sample.rows.X) - self.n_components, 0))
-
-    def charge(self, n_passes: float, n_components: int) -> None:
-        n_rows, d = self.sample.rows.X.shape
-        self.spent += n_passes * (n_rows * row_cost(self.maximizer.family.form, d, n_components) + _OVERHEAD)
-
-    def run(self, statistics: Statistics, n_steps: int) -> em.Fit[Mixture]:
-        learner, rule = MaximumLikelihood(self.maximizer), LittleLeft(1e-3, 5)
-        fit = em.run(learner, self.sample, self.maximizer(statistics), rule, n_steps, True)
-        self.charge(len(fit.objectives), len(statistics.counts))
-        return fit
-
-    def prune(self, statistics: Statistics) -> em.Fit[Mixture]:
-        """Run with too many components, merge down to the right number, and run again."""
-        fit = self.run(statistics, P['grown'])
-        statistics = fit.statistics
-        while (excess := len(statistics.counts) - self.n_components) > 0:
-            model = self.maximizer(statistics)
-            statistics = MaximumLikelihood(self.maximizer).step(self.sample, model).statistics
-            first, second, _ = moves.merge_losses(self.sample, statistics, model, self.maximizer, self.units)
-            self.charge(4, len(statistics.counts))
-            statistics = moves.merge_cheapest(statistics, first, second, excess)
-        return self.run(statistics, P['settle'])
-
-    def merit(self, fit: em.Fit[Mixture]) -> float:
-        excess = moves.optimism(fit.model.weights * self.sample.total_weight, self.sample, self.maximizer.family.form)
-        return fit.objective - excess.sum() / self.sample.total_weight
-
-    def afresh(self) -> Statistics:
-        unknown = np.full((self.n_components + self.extra, self.sample.n_features), np.nan)
-        self.charge(4, len(unknown))
-        return partition(self.sample, self.maximizer.family.form, self.units, unknown, self.rng)
-
-    def grown(self, fit: em.Fit[Mixture]) -> Statistics:
-        self.charge(2, self.n_components)
-        return moves.grow(self.sample, fit.statistics, fit.model, self.units, self.extra, self.rng)
+def _improve(
+    explorer: Explorer, maximizer: Maximizer, best: Candidate, budget: float, patience: float
+) -> Candidate:
+    """Try moves from the best optimum, and now and then a new start, while they pay."""
+    failures = 0.0
+    for turn in itertools.count(1):
+        if explorer.spent > budget or failures >= patience:
+            break
+        start = explorer.grown(best) if turn % 3 else explorer.afresh()
+        found = explorer.settle(maximizer, start)
+        gain = found.merit - best.merit
+        # Coming back to the very same optimum says more than landing on a worse one.
+        failures = 0 if gain > 1e-3 else failures + (2 if abs(gain) < 1e-4 else 1)
+        best = found if gain > 0 else best
+    return best
 
 
-def _shrinkage(statistics: Statistics, floor: Array, n_rows: int) -> Safeguards:
-    """A slight pull toward the typical width, so that a handful of rows cannot pass for a cluster."""
-    counts = statistics.counts
-    sizes = counts.sum() if statistics.kind == "pooled" else counts[:, None] + 1e-300
-    typical = np.median(statistics.diagonals / sizes, axis=0) + floor
-    return Safeguards(P['pen'] * typical * counts.sum() / n_rows, np.zeros_like(floor), floor)
+def _level_sizes(first: int, n_rows: int, d: int) -> Iterator[int]:
+    sizes = (
+        min(n_rows // 3, _MOST_SAMPLE_VALUES // (d + 4)) // _GROWTH**level
+        for level in itertools.count()
+    )
+    return reversed(list(itertools.takewhile(lambda size: size >= 1.5 * first, sizes)))
+
+
+def _refine(
+    level: InMemory, maximizer: Maximizer, statistics: Statistics, n_rows: int
+) -> Statistics:
+    """Run on a larger sample, to well within the error of its size."""
+    family, (n_components, d), size = maximizer.family, statistics.means.shape, len(level.rows.X)
+    n_parameters = family.n_parameters(n_components, d) + n_components * d
+    tol = max(auto_tolerance(level, family.form, n_components), 0.05 * n_parameters / size)
+    most = min(_LEVEL_PASSES * n_rows // size, 300)
+    fit = em.run(
+        MaximumLikelihood(maximizer), level, maximizer(statistics), LittleLeft(tol), most, True
+    )
+    assert fit.statistics is not None
+    return fit.statistics
 
 
 def search(
@@ -98,41 +76,39 @@ def search(
     anchors: Array | None = None,
     effort: float = 1.0,
 ) -> Statistics:
-    n_rows, d, form = source.survey.n_rows, source.n_features, family.form
-    size = _sample_size(n_rows, n_components, d, form)
+    """Statistics from which to start, of the kind that the family needs.
+
+    ``anchors`` (K, d) gives the places of the components that are known, and NaN for the others.
+    ``effort`` multiplies the budget, which is counted in arithmetic and so is the same anywhere.
+    """
+    n_rows, d, n_jobs = source.survey.n_rows, source.n_features, source.n_jobs
+    form = family_named(family.form)  # the freest family that runs on the same kernel
+    size = sample_size(n_rows, n_components, d, form.name)
     rows = source.sample(size, rng)
     units = Units.of(rows, floor, family.is_scale_free)
     if anchors is not None or n_components == 1:
         anchors = units.centres[None] if anchors is None else anchors
-        return partition(InMemory(rows, n_jobs=source.n_jobs), form, units, anchors, rng)
-    rows = distinct(rows, units)
-    maximizer = Maximizer(family_named(form), Safeguards.none(d), on_empty="reseed", n_jobs=source.n_jobs)
-    explorer = _Explorer(InMemory(rows, n_jobs=source.n_jobs), units, maximizer, n_components, rng)
+        return partition(InMemory(rows, n_jobs=n_jobs), form.name, units, anchors, rng)
+
+    is_heavy = n_rows * row_cost(form.name, d, n_components) > _HEAVY_WORK
+    rows = distinct(rows, units, is_heavy)
+    explorer = Explorer(InMemory(rows, n_jobs=n_jobs), units, form.name, n_components, rng)
     first = explorer.afresh()
-    explorer.maximizer = dataclasses.replace(maximizer, safeguards=_shrinkage(first, floor, len(rows.X)))
-    best, tail = explorer.prune(first), None
-    work = (n_rows if size < n_rows else len(rows.X)) * row_cost(form, d, n_components)
-    budget, round_cost, failures = effort * (P['share'] * work + P['least'] * _OVERHEAD), explorer.spent, 0
-    must = False
+    typical = typical_variances(first, floor)
+    maximizer = cautious(form, explorer.sample, typical, floor)
+    best = explorer.settle(maximizer, first)
+
+    work = (n_rows if size < n_rows else len(rows.X)) * row_cost(form.name, d, n_components)
+    budget = effort * (_TRY_PASSES * work + _TRY_OVERHEADS * OVERHEAD) - explorer.spent / 2
     if size < n_rows:
         tail = Tail.find(source, rows, best.model.gaussians, int(rng.integers(2**31)))
-        explorer.sample = tail.mixed_into(rows, source.n_jobs)
-        best = explorer.run(best.statistics, 2)
-    turn = 0
-    while (explorer.spent + round_cost / 2 < budget or turn == 0 and tail) and failures < 3 * effort:
-        turn += 1
-        fit = explorer.prune(explorer.afresh() if turn % P['fresh'] == 0 else explorer.grown(best))
-        failures = 0 if explorer.merit(fit) > explorer.merit(best) + 1e-3 else failures + 1
-        best = max(best, fit, key=explorer.merit)
-    statistics = best.statistics
-    P['log']=[size,turn,round(explorer.spent/work,1)]
-    sizes=[];m=n_rows//3
-    while m>=1.5*size: sizes.append(m);m//=P['growth']
-    for m in sizes[::-1]:
-        level = tail.mixed_into(source.sample(m, rng), source.n_jobs)
-        mx = dataclasses.replace(maximizer, safeguards=_shrinkage(first, floor, m))
-        p = family.n_parameters(n_components,d)+n_components*d
-        fit = em.run(MaximumLikelihood(mx), level, mx(statistics), LittleLeft(max(auto_tolerance(level,form,n_components),P['lt']*p/m),30), int(P['level']*n_rows/m), True)
-        statistics = fit.statistics
-        P['log'].append((m,len(fit.objectives)))
+        explorer.sample = tail.mixed_into(rows, n_jobs, is_heavy)
+        # Strays are judged by the fit that has not seen them: one more step would hide them.
+        found = explorer.settle(maximizer, explorer.grown(best))
+        best = max(found, explorer.run(maximizer, best.statistics, 2), key=lambda c: c.merit)
+    statistics = _improve(explorer, maximizer, best, budget, 3 * effort).statistics
+
+    for larger in _level_sizes(size, n_rows, d):
+        level = tail.mixed_into(source.sample(larger, rng), n_jobs, is_heavy)
+        statistics = _refine(level, cautious(form, level, typical, floor), statistics, n_rows)
     return statistics

@@ -16,6 +16,12 @@ from ..floor import quantiles
 _TAIL_SHARE, _TAIL_ROWS = 0.002, 256
 
 
+def sample_size(n_rows: int, n_components: int, d: int, form: str) -> int:
+    """Enough rows to tell a good optimum from a bad one; all of them, if that is nearly as many."""
+    size = max(n_components * (100 + (12 * d if form == "full" else 0)), 2048, 10 * d)
+    return n_rows if n_rows < 1.5 * size else size
+
+
 class Units(NamedTuple):
     """A centre and a scale for each column, which outliers do not move."""
 
@@ -47,7 +53,7 @@ def log_densities(gaussians: Gaussians, rows: Rows, n_jobs: int | None) -> Array
     return per_row(gaussians, "log_prob", n_jobs, np.float64, rows)
 
 
-def distinct(rows: Rows, units: Units) -> Rows:
+def distinct(rows: Rows, units: Units, is_rough: bool) -> Rows:
     """Rows in an order of their own, with repeats folded into weights.
 
     The search then cannot tell weights from repeats, or one order of rows from another.
@@ -58,7 +64,7 @@ def distinct(rows: Rows, units: Units) -> Rows:
     firsts = np.flatnonzero(np.append(True, (marked[1:] != marked[:-1]).any(axis=1)))
     weights = np.add.reduceat(weights_of(rows)[order], firsts)
     X = rows.X[order[firsts]].astype(np.float64, copy=False)
-    return Rows(X, weights, allow_missing=rows.allow_missing)
+    return Rows(X, weights, allow_missing=rows.allow_missing, is_rough=is_rough)
 
 
 def tail_edge(log_density: Array, weights: Array) -> float:
@@ -119,9 +125,11 @@ class Tail(NamedTuple):
         weights = np.maximum(draw.weights, stands_for * (draw.weights > 0))
         return cls(gaussians, edge, draw.X[:_TAIL_ROWS], weights[:_TAIL_ROWS])
 
-    def mixed_into(self, sample: Rows, n_jobs: int | None) -> InMemory:
+    def mixed_into(self, sample: Rows, n_jobs: int | None, is_rough: bool) -> InMemory:
         """A uniform sample, with these rows in the place of its own tail."""
         is_body = log_densities(self.gaussians, sample, n_jobs) >= self.edge
         X = np.concatenate([sample.X, self.X])
         weights = np.concatenate([weights_of(sample) * is_body, self.weights])
-        return InMemory(Rows(X, weights, allow_missing=sample.allow_missing), n_jobs=n_jobs)
+        return InMemory(
+            Rows(X, weights, allow_missing=sample.allow_missing, is_rough=is_rough), n_jobs=n_jobs
+        )

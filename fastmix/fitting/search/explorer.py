@@ -1,0 +1,98 @@
+"""Short runs of EM on one sample, with an account of what they cost."""
+
+import dataclasses
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ...data import InMemory
+from ...kernels import Array, Safeguards, row_cost
+from ...model import Mixture, Statistics
+from ...model.families import Family
+from ...model.maximization import Maximizer
+from ...model.splitting import absorbed
+from .. import em
+from ..learner import MaximumLikelihood
+from ..stopping import LittleLeft
+from . import growing, pruning
+from .kmeans import partition
+from .sample import Units
+
+#: The fixed cost of a pass and its M-step, in the units of `row_cost`.
+OVERHEAD = 2e6
+# Steps of EM with the extra components, and after they are gone.
+_GROWN_STEPS, _SETTLING_STEPS = 6, 12
+# Each component is pulled toward the typical width with the weight of this many rows.
+_PULL = 0.1
+
+
+class Candidate(NamedTuple):
+    merit: float  # the objective, less what is owed to the sample's small size
+    statistics: Statistics
+    model: Mixture
+
+
+def typical_variances(statistics: Statistics, floor: Array) -> Array:
+    counts = statistics.counts
+    sizes = counts.sum() if statistics.kind == "pooled" else counts[:, None] + 1e-300
+    return np.median(np.abs(statistics.diagonals) / sizes, axis=0) + floor
+
+
+def cautious(family: Family, sample: InMemory, typical: Array, floor: Array) -> Maximizer:
+    """An M-step with a slight penalty, so that a handful of rows cannot pass for a cluster."""
+    penalty = _PULL * typical * sample.total_weight / len(sample.rows.X)
+    safeguards = Safeguards(penalty, np.zeros_like(floor), floor)
+    return Maximizer(family, safeguards, on_empty="reseed", n_jobs=sample.n_jobs)
+
+
+@dataclasses.dataclass
+class Explorer:
+    """Every try starts with too many components and merges down to the right number."""
+
+    sample: InMemory
+    units: Units
+    form: str
+    n_components: int
+    rng: np.random.Generator
+    spent: float = 0.0
+
+    @property
+    def _extra(self) -> int:
+        spare_rows = max(len(self.sample.rows.X) - self.n_components, 0)
+        return min(math.ceil(self.n_components / 2) + 1, spare_rows)
+
+    def _charge(self, n_passes: int, n_components: int) -> None:
+        n_rows, d = self.sample.rows.X.shape
+        self.spent += n_passes * (n_rows * row_cost(self.form, d, n_components) + OVERHEAD)
+
+    def afresh(self) -> Statistics:
+        unknown = np.full((self.n_components + self._extra, self.sample.n_features), np.nan)
+        self._charge(4, len(unknown))
+        return partition(self.sample, self.form, self.units, unknown, self.rng)
+
+    def grown(self, best: Candidate) -> Statistics:
+        self._charge(2, self.n_components)
+        place = self.sample, best.statistics, best.model.gaussians, self.units
+        return growing.grow(*place, self._extra, self.rng)
+
+    def run(self, maximizer: Maximizer, statistics: Statistics, n_steps: int) -> Candidate:
+        learner, rule = MaximumLikelihood(maximizer), LittleLeft(1e-3, horizon=5)
+        fit = em.run(learner, self.sample, maximizer(statistics), rule, n_steps, accelerate=True)
+        assert fit.statistics is not None
+        self._charge(len(fit.objectives), len(statistics.counts))
+        excess = pruning.optimism(fit.statistics.counts, self.sample, self.form).sum()
+        return Candidate(
+            fit.objective - excess / self.sample.total_weight, fit.statistics, fit.model
+        )
+
+    def settle(self, maximizer: Maximizer, statistics: Statistics) -> Candidate:
+        """Run with all the components, merge the surplus away, and run again."""
+        statistics = self.run(maximizer, statistics, _GROWN_STEPS).statistics
+        while (surplus := len(statistics.counts) - self.n_components) > 0:
+            prices = pruning.price_merges(self.sample, statistics, maximizer, self.units.scales)
+            self._charge(4, len(statistics.counts))
+            # Some merges wait, since each changes the price of others.
+            chosen = pruning.disjoint(prices.pairs[:surplus])[: math.ceil(0.7 * surplus)]
+            statistics = absorbed(prices.statistics, *chosen.T)
+        return self.run(maximizer, statistics, _SETTLING_STEPS)

@@ -1,0 +1,120 @@
+"""What merging two components would cost, exactly for the EM bound and without another fit."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial.distance import cdist
+from scipy.special import digamma, xlogy
+
+from ...data import InMemory
+from ...kernels import Array
+from ...model import Mixture, Statistics
+from ...model.expectation import per_row
+from ...model.families import Problem
+from ...model.maximization import Maximizer
+from ...model.splitting import merged
+from ..learner import MaximumLikelihood
+from .sample import weights_of
+
+#: Roughly the nats per row and dimension that a component gains by collapsing onto its rows.
+COLLAPSE_GAIN = 5.0
+# The nats that a needless component can gain on a sample by chance.
+_LUCK = 10.0
+_TINY = np.float32(1e-30)
+
+
+def _neighbours(table: Array, means: Array) -> tuple[Array, Array]:
+    """Pairs worth pricing: each component with the two that it overlaps most, and the nearest."""
+    n_components = len(means)
+    thinned = table[:, :: max(table.shape[1] // (50 * n_components), 1)]
+    overlaps = thinned @ thinned.T
+    norms = np.sqrt(overlaps.diagonal()) + np.float32(1e-15)
+    overlaps = overlaps / np.outer(norms, norms)
+    distances = cdist(means, means, "sqeuclidean")
+    np.fill_diagonal(overlaps, -1)
+    np.fill_diagonal(distances, np.inf)
+    closest = np.argsort(-overlaps, axis=1)[:, : min(2, n_components - 1)]
+    is_pair = np.zeros((n_components, n_components), bool)
+    is_pair[np.arange(n_components)[:, None], np.c_[closest, distances.argmin(axis=1)]] = True
+    first, second = np.nonzero(np.triu(is_pair | is_pair.T, 1))
+    return first, second
+
+
+def _x_log_x(table: Array, weights: Array) -> Array:
+    return (table * np.log(table + _TINY)) @ weights
+
+
+def _log_dets(statistics: Statistics, maximizer: Maximizer) -> Array:
+    problem = Problem(statistics.counts + 1e-300, statistics.blocks, maximizer.safeguards)
+    return maximizer.family.estimate(problem).log_dets
+
+
+def _fit_losses(
+    statistics: Statistics, model: Mixture, maximizer: Maximizer, first: Array, second: Array
+) -> Array:
+    """What each merge takes from the expected complete log-likelihood."""
+    counts, pairs = statistics.counts, merged(statistics, first, second)
+    choice = xlogy(counts, counts)
+    losses = choice[first] + choice[second] - xlogy(pairs.counts, pairs.counts)
+    if statistics.kind == "pooled":  # the shared scatter grows by one outer product
+        gaps = (statistics.means[first] - statistics.means[second]) @ model.blocks.factors[0].T
+        growth = counts[first] * counts[second] / (pairs.counts + 1e-300) * (gaps**2).sum(axis=1)
+        return losses + counts.sum() / 2 * np.log1p(growth / counts.sum())
+    sharpness = counts * _log_dets(statistics, maximizer)
+    return (
+        losses + sharpness[first] + sharpness[second] - pairs.counts * _log_dets(pairs, maximizer)
+    )
+
+
+def optimism(counts: Array, sample: InMemory, form: str) -> Array:
+    """How much each component flatters the likelihood of the few rows that it was fitted to.
+
+    One part is the bias of a Wishart log determinant, which a component that sits on fewer rows
+    than it has dimensions takes to the limit. The other is the luck of the best of many tries.
+    """
+    d, weights = sample.n_features, weights_of(sample.rows)
+    row_weight = np.median(weights[weights > 0])
+    lost_rows = {"full": np.arange(1, d + 1), "diag": np.ones(d), "spherical": np.ones(1)}
+    n_rows = np.maximum(counts / row_weight, 1e-3)[:, None]
+    freedom = n_rows - lost_rows.get(form, np.ones(0))
+    bias = (np.log(n_rows / 2) - digamma(np.maximum(freedom, 1e-3) / 2)) / 2
+    is_singular = (freedom <= 0).any(axis=1, keepdims=True)
+    each = np.where(is_singular, COLLAPSE_GAIN, np.minimum(bias, COLLAPSE_GAIN)).sum(axis=1)
+    return counts * each + np.minimum(counts, _LUCK * row_weight)
+
+
+class Prices(NamedTuple):
+    statistics: Statistics  # on the sample, one step on
+    pairs: Array  # (P, 2), cheapest first
+    losses: Array  # (P,), in nats per row
+
+
+def price_merges(
+    sample: InMemory, statistics: Statistics, maximizer: Maximizer, scales: Array
+) -> Prices:
+    """Likely pairs of components, and what merging each would take from the bound."""
+    model, total, form = maximizer(statistics), sample.total_weight, maximizer.family.form
+    statistics = MaximumLikelihood(maximizer).step(sample, model).statistics
+    table = per_row(model.gaussians, "responsibilities", sample.n_jobs, np.float64, sample.rows)
+    table = np.array(table.T, np.float32, order="C")
+    first, second = _neighbours(table, statistics.means / scales)
+    weights = (weights_of(sample.rows) / total).astype(np.float32)
+    apart = _x_log_x(table, weights)
+    entropies = _x_log_x(table[first] + table[second], weights) - apart[first] - apart[second]
+    alone = optimism(statistics.counts, sample, form)
+    together = optimism(statistics.counts[first] + statistics.counts[second], sample, form)
+    losses = _fit_losses(statistics, model, maximizer, first, second)
+    losses = (losses + together - alone[first] - alone[second]) / total + entropies
+    order = np.argsort(losses)
+    return Prices(statistics, np.column_stack([first, second])[order], losses[order])
+
+
+def disjoint(pairs: Array) -> Array:
+    """The pairs that share no component with an earlier one that was kept."""
+    taken: set[int] = set()
+    kept = []
+    for pair in pairs.tolist():
+        if taken.isdisjoint(pair):
+            taken.update(pair)
+            kept.append(pair)
+    return np.array(kept, np.intp).reshape(-1, 2)
