@@ -29,7 +29,7 @@ def raw_passes(X, Y, weights=None):
 
 def worked_example(penalties):
     X = np.array([[0, 0], [1, 0], [0, 1], [2, 1], [1, 2], [-1, 1]])
-    Y, weights = np.array([[0, 1, -1, 2, 0, 1]]).T, np.array([1, 2, 1, 1, 0.5, 1])
+    Y, weights = np.array([[0.0, 1, -1, 2, 0, 1]]).T, np.array([1, 2, 1, 1, 0.5, 1])
     shapes = whitening([[[1, 0.5], [0.5, 2]], [[2, 0], [0, 1]]])
     gates = Gaussians("full", np.log([0.6, 0.4]), np.array([[0.0, 0], [1, 1]]), shapes)
     slopes = np.array([[[1.0, 0]], [[0, -1]]])

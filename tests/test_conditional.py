@@ -67,7 +67,7 @@ def test_predictions_follow_from_the_attributes(fitted):
     shares, means = by_hand(model, X)
     mean, std = model.predict(X, return_std=True)
     assert_allclose(mean, np.einsum("nm,nmk->nk", shares, means))
-    assert_array_equal(mean, model.predict(X))
+    assert_allclose(mean, model.predict(X), rtol=1e-12)
     squares = means**2 + model.expert_covariances_.diagonal(0, 1, 2)
     assert_allclose(std**2, np.einsum("nm,nmk->nk", shares, squares) - mean**2)
     densities = [

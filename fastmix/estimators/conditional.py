@@ -39,7 +39,7 @@ def _as_inputs(X: Any, sample_weight: Any = None) -> tuple[Rows, Any]:
 
 
 def _as_outputs(y: Any, n_rows: int) -> tuple[Array, int]:
-    """``y`` as a table, and how many dimensions it had."""
+    """``y`` as a float64 table, and how many dimensions it had."""
     y = np.asanyarray(y)
     if y.ndim not in (1, 2) or len(y) != n_rows:
         raise ValueError(
@@ -48,7 +48,7 @@ def _as_outputs(y: Any, n_rows: int) -> tuple[Array, int]:
         )
     table = as_table(y[:, None] if y.ndim == 1 else y)
     assert_all_finite(table, input_name="y")
-    return table, y.ndim
+    return table.astype(np.float64, copy=False), y.ndim
 
 
 class ConditionalMixture(MultiOutputMixin, RegressorMixin, BaseEstimator):

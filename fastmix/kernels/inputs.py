@@ -44,7 +44,7 @@ class Rows:
     labels : intp ndarray of shape (n,), optional
         The component of each row, or -1.
     given : float64 ndarray of shape (n, K), optional
-        Responsibilities, for a pass without a model.
+        Responsibilities, for a pass without a model. For any other pass, further columns of ``X``.
     allow_missing : bool
         Whether NaN marks a missing value.
     name : str

@@ -56,7 +56,7 @@ def _new_moments(recipe: Recipe) -> Moments:
     return Moments(np.empty(n_components), np.empty((n_components, d)), np.empty(shape))
 
 
-def _new_output(recipe: Recipe, X: Array) -> Output:
+def _new_output(recipe: Recipe, X: Array, table: Array | None) -> Output:
     values, labels = _NO_OUTPUT[recipe.precision]
     if recipe.goal == "labels":
         labels = np.empty(len(X), np.intp)
@@ -64,6 +64,8 @@ def _new_output(recipe: Recipe, X: Array) -> Output:
         values = np.empty((len(X), 1), recipe.precision)
     elif recipe.goal in ("responsibilities", "component_log_prob"):
         values = np.empty((len(X), recipe.n_components), recipe.precision)
+    elif recipe.goal == "regression" and table is not None:
+        values = np.empty((len(X), len(table) // recipe.n_components), recipe.precision)
     elif recipe.goal == "imputed":
         values = np.array(X, recipe.precision, order="C")
         np.copyto(values, 0.0, where=np.isnan(values))
@@ -79,7 +81,7 @@ def _run(recipe: Recipe, rows: Rows, gaussians: Gaussians, request: Request) -> 
     table = holes_table(gaussians) if recipe.holes else request.table
     exact = recipe.goal == "component_log_prob"
     model = kernel_model(gaussians, precision, space.padded_width, request.centres, table, exact)
-    moments, output = _new_moments(recipe), _new_output(recipe, rows.X)
+    moments, output = _new_moments(recipe), _new_output(recipe, rows.X, table)
     update, ending = _idle_update(), (0, 0)
     if recipe.goal == "moments":
         ending = sweep.centre(precision, recipe.form == "tied"), 0
@@ -122,8 +124,11 @@ def run_pass(rows: Rows, gaussians: Gaussians, request: Request) -> Totals:
     if rows.has_holes and gaussians.form != "full":
         gaussians, request = gaussians.as_full(), request._replace(safeguards=None)
     n_components, d = gaussians.means.shape
-    if rows.X.shape[1] != d:
-        raise ValueError(f"{rows.name} has {rows.X.shape[1]} features, but the model has {d}.")
+    width = rows.X.shape[1]
+    if rows.given is not None and request.assignment != "given":
+        width += rows.given.shape[1]
+    if width != d:
+        raise ValueError(f"{rows.name} has {width} features, but the model has {d}.")
     if rows.top_label >= n_components:
         raise ValueError(f"labels must be below {n_components}, but one is {rows.top_label}.")
     recipe = Recipe(
@@ -136,6 +141,7 @@ def run_pass(rows: Rows, gaussians: Gaussians, request: Request) -> Totals:
         request.assignment,
         rows.labels is not None,
         rows.has_holes,
+        width > rows.X.shape[1],
     )
     totals = _run(recipe, rows, gaussians, request)
     if _is_finite(totals):

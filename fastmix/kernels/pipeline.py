@@ -28,6 +28,7 @@ class Recipe(NamedTuple):
     assignment: str = "soft"  # or "entropy" (soft, with sum r log r), "hard" or "given"
     labelled: bool = False
     holes: bool = False
+    paired: bool = False  # whether the last columns come from `Rows.given`
 
     @property
     def lanes(self) -> int:
@@ -130,6 +131,7 @@ _FINISHES = {
     "component_log_prob": (False, [emit.find_likeliest, emit.emit_table]),
     "labels": (False, [emit.find_likeliest]),
     "certainty": (True, [emit.tally_certainty]),
+    "regression": (True, [gates.emit_regression]),
     "curvature": (True, [gates.tally_curvature]),
 }
 
@@ -138,6 +140,7 @@ def pipeline(recipe: Recipe) -> Pipeline:
     """The stages for a recipe, compiled or loaded from the cache as they are first needed."""
     precision = recipe.precision
     stages, inner, flushes = [load.load_rows(precision, recipe.element)], [], []
+    stages += [load.load_last_columns(precision)] if recipe.paired else []
     is_soft, finish = _FINISHES.get(recipe.goal, (True, [assign.weigh]))
     if recipe.assignment == "given":
         stages.append(load.load_responsibilities(precision))

@@ -23,7 +23,7 @@ class Input(NamedTuple):
     weights: Array  # (n,)
     weight_scale: float  # brings the weights near 1, within the range of float32
     labels: Array  # (n,), negative where unknown
-    given: Array  # (n, K) responsibilities from the caller, as first bytes of float64
+    given: Array  # responsibilities, or further columns, as first bytes of float64
 
 
 class Model(NamedTuple):

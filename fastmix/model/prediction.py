@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from ..kernels import Array, Rows, quiet_blas
+from ..kernels import Array, Request, Rows, quiet_blas
 from .conditional import Conditional, covariances_of, roots_of, times
 from .expectation import per_row
+from .statistics import checked_pass
 
 # Rows are taken in runs whose temporary arrays hold about this many numbers.
 _RUN_ELEMENTS = 1 << 17
@@ -20,13 +21,6 @@ _ROOT_2PI = (2 * np.pi) ** 0.5
 def runs(n_rows: int, width: int, n_elements: int = _RUN_ELEMENTS) -> list[slice]:
     step = max(n_elements // width, 256)
     return [slice(start, start + step) for start in range(0, n_rows, step)]
-
-
-def joined(X: Array, Y: Array) -> Array:
-    """X beside Y in float64, by columns: NumPy copies those much faster than short rows."""
-    columns = np.empty((X.shape[1] + Y.shape[1], len(X)))
-    columns[: X.shape[1]], columns[X.shape[1] :] = X.T, Y.T
-    return columns.T
 
 
 class Predictor(NamedTuple):
@@ -49,7 +43,11 @@ class Predictor(NamedTuple):
 
     def mean(self, X: Array) -> Array:
         """E[y | x], (n, k)."""
-        return self._by_runs(X, 1, lambda shares, means: _average(shares, means)[None])[:, 0]
+        gates, (intercepts, slopes, _) = self.model
+        planes = np.column_stack([slopes.reshape(intercepts.size, -1), intercepts.ravel()])
+        table = np.ascontiguousarray(planes)
+        request = Request("regression", n_jobs=self.n_jobs, precision="float64", table=table)
+        return checked_pass(Rows(X), gates, request).output.values
 
     def mean_and_std(self, X: Array) -> Array:
         """The mean and the standard deviation of each output, (n, 2, k)."""
@@ -90,10 +88,9 @@ class Predictor(NamedTuple):
 
     def log_prob(self, X: Array, Y: Array) -> Array:
         """log p(y | x), (n,)."""
-        result, joint, how = np.empty(len(X)), self.model.joint, ("log_prob", self.n_jobs)
-        for run in runs(len(X), X.shape[1] + Y.shape[1]):
-            result[run] = per_row(joint, *how, np.float64, Rows(joined(X[run], Y[run])))
-            result[run] -= per_row(self.model.gates, *how, np.float64, Rows(X[run]))
+        how = "log_prob", self.n_jobs, np.float64
+        result = per_row(self.model.joint, *how, Rows(X, given=Y, name="X or y"))
+        result -= per_row(self.model.gates, *how, Rows(X))
         return result
 
     @property

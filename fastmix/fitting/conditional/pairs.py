@@ -10,7 +10,7 @@ import numpy as np
 
 from ...data import InMemory, Source
 from ...kernels import Array, Rows
-from ...model.prediction import joined, runs
+from ...model.prediction import runs
 
 T = TypeVar("T")
 
@@ -18,12 +18,21 @@ T = TypeVar("T")
 _BLOCK_ELEMENTS = 1 << 18
 
 
+def _joined(X: Array, Y: Array) -> Array:
+    """X beside Y in float64, by columns: NumPy copies those much faster than short rows."""
+    columns = np.empty((X.shape[1] + Y.shape[1], len(X)))
+    columns[: X.shape[1]], columns[X.shape[1] :] = X.T, Y.T
+    return columns.T
+
+
 class Pairs(Source):
-    """The columns of X, then those of Y. They are joined a block at a time, never as a whole."""
+    """The columns of X, then those of Y (float64). They are joined only a block at a time."""
 
     def __init__(self, inputs: Rows, Y: Array, n_jobs: int | None = None) -> None:
         #: The columns of X alone, which are read in place.
         self.inputs, self._Y, self.n_jobs = InMemory(inputs, n_jobs=n_jobs), Y, n_jobs
+        #: Both, read in place. This serves a pass, but nothing that looks at ``Rows.X`` itself.
+        self.both = InMemory(Rows(inputs.X, inputs.weights, given=Y, name="X or y"), n_jobs=n_jobs)
         self.n_features, self.is_single = inputs.X.shape[1] + Y.shape[1], False
         self.template, self._runs = inputs.X, runs(len(Y), self.n_features, _BLOCK_ELEMENTS)
         self.rows = self.table if len(self._runs) == 1 else None
@@ -36,7 +45,7 @@ class Pairs(Source):
     def _block(self, index: int, run: slice) -> Rows:
         inputs = self.inputs.rows
         weights = None if inputs.weights is None else inputs.weights[run]
-        return Rows(joined(inputs.X[run], self._Y[run]), weights, name="X or y", index=index)
+        return Rows(_joined(inputs.X[run], self._Y[run]), weights, name="X or y", index=index)
 
     def _blocks(self) -> Iterator[Rows]:
         return iter([self.rows]) if self.rows else starmap(self._block, enumerate(self._runs))

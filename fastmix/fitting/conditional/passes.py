@@ -73,7 +73,7 @@ class Passes(NamedTuple):
 
     def of_joint(self, model: Conditional, counts: Array | None = None) -> Statistics:
         """The moments of (x, y) under h, with the sum of log sum_m gate_m expert_m."""
-        return self._moments(self.pairs, self.units, model.joint, counts)
+        return self._moments(self.pairs.both, self.units, model.joint, counts)
 
     def of_gates(self, gates: Gaussians, counts: Array | None = None) -> Statistics:
         """The moments of x under p, with the sum of log sum_m gate_m."""

@@ -1,12 +1,12 @@
-"""The one stage that conditional EM adds: the curvature of its bounds on the gates."""
+"""The stages that conditional mixtures add: the curvature of CEM's bounds, and E[y | x]."""
 
 import math
 from typing import Any
 
 import numpy as np
 
-from ..jit.grid import maximum, sqrt, where
-from ..jit.memory import lanes, load, store
+from ..jit.grid import fma, maximum, sqrt, where, zeros
+from ..jit.memory import lanes, load, spread, store
 from ..jit.pointers import call
 from ..jit.policy import helper
 from ..jit.target import STRIP
@@ -70,5 +70,35 @@ def tally_curvature(precision: str) -> Any:
                 if per_row[WEIGHT, t] > 0 and per_row[TEMPORARY, t] > 0:
                     running += per_row[SCALE, t] * _look_up(table, per_row[TEMPORARY, t])
             sums.tallies[0, k] += running
+
+    return run
+
+
+@helper
+def _blend_planes(tile: Tile, planes: Array, output: int, n_outputs: int, n_rows: int) -> None:
+    """Leave in TEMPORARY the mean of one output's planes, under the softmax of the gates."""
+    x, r, per_row = tile.x, tile.r, tile.per_row
+    nothing = zeros(r, 1, STRIP)
+    for t in range(0, n_rows, STRIP * lanes(r)):
+        blend = nothing
+        for k in range(len(r)):
+            row = k * n_outputs + output
+            height = nothing + spread(planes, row, len(x), 1, 1)
+            for j in range(len(x)):
+                height = fma(spread(planes, row, j, 1, 1), load(x, j, t, 1, STRIP), height)
+            blend = fma(load(r, k, t, 1, STRIP), height, blend)
+        store(per_row, TEMPORARY, t, blend * load(per_row, SCALE, t, 1, STRIP))
+
+
+@stage
+def emit_regression(precision: str) -> Any:
+    """Write E[y | x]. The table has a row for each gate and output: slopes, then the intercept."""
+
+    def run(job: Job, tile: Tile, sums: Sums, span: Span) -> None:
+        values, per_row = job.output.values, tile.per_row
+        for output in range(values.shape[1]):
+            _blend_planes(tile, job.model.table, output, values.shape[1], span.padded)
+            for t in range(span.size):
+                values[span.start + t, output] = per_row[TEMPORARY, t]
 
     return run

@@ -45,6 +45,16 @@ def load_rows(precision: str, element: str) -> Any:
 
 
 @stage
+def load_last_columns(precision: str) -> Any:
+    """Complete the rows from a second array, so that x and y are read as one without a copy."""
+
+    def run(job: Job, tile: Tile, sums: Sums, span: Span) -> None:
+        _transpose_into(tile.x[job.input.first_bytes.shape[1] :], job.input.given, span, "float64")
+
+    return run
+
+
+@stage
 def load_responsibilities(precision: str) -> Any:
     """Take the caller's responsibilities, or labels, in place of densities and their softmax."""
 
