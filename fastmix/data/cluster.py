@@ -102,7 +102,7 @@ class OnDask(Source):
         self._fingerprint: int | None = None
         self._graph: dict[Any, Any] = {}
         chunks = self._include(X)
-        self._heights = X.chunks[0] if is_array else (math.nan,) * len(chunks)
+        self._heights: Any = X.chunks[0] if is_array else (math.nan,) * len(chunks)
         if whole.weights is not None or whole.labels is not None:
             self._heights = _heights(X)
         columns = [

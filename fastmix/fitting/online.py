@@ -90,8 +90,8 @@ def _portions(source: Source, mixture: Mixture, n_seen: int) -> Iterator[tuple[S
         size = int(_span(mixture, n_seen) / _STEPS_PER_SPAN)
         chosen, left = np.split(left, [size if len(left) > 1.5 * size else len(left)])
         chosen.sort()  # for the cache
-        parts = [None if a is None else a[chosen] for a in (rows.weights, rows.labels)]
-        portion = Rows(rows.X[chosen], *parts, allow_missing=rows.allow_missing)
+        weights, labels = (None if a is None else a[chosen] for a in (rows.weights, rows.labels))
+        portion = Rows(rows.X[chosen], weights, labels, allow_missing=rows.allow_missing)
         yield InMemory(portion, n_jobs=source.n_jobs), len(chosen)
         n_seen += len(chosen)
 

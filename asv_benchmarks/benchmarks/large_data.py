@@ -1,0 +1,254 @@
+"""Rows on disk, in chunks, in Dask and in streams, at d = 8 and K = 16."""
+
+import contextlib
+import pickle
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+import fastmix
+
+from .common import (
+    allocated,
+    best_of,
+    by_profile,
+    dataset,
+    measured,
+    overlapping,
+    per_iteration,
+    plain_em,
+    require,
+    start_for,
+    timed,
+    unit,
+)
+
+D, K = 8, 16
+_BLOCK = 200_000
+_DASK_ROWS = by_profile(tiny=2000, quick=4_000_000, full=20_000_000)
+
+
+def _rows(n):
+    block = overlapping(min(n, _BLOCK), D, K)
+    return np.tile(block, (n // len(block), 1))
+
+
+def _iteration(X, steps=3, **options):
+    """Seconds per plain EM iteration. The floor is given, so that no sample is drawn for it."""
+    start = start_for(_rows(by_profile(2000, _BLOCK)), K)
+    fit = plain_em(fastmix.GaussianMixture, X, start, eigenvalue_floor=1e-6, **options)
+    return per_iteration(fit, steps=by_profile(1, steps))
+
+
+def _amdahl(serial_share, n_workers):
+    return 1 / (serial_share + (1 - serial_share) / n_workers)
+
+
+@contextlib.contextmanager
+def _held_as(kind, X):
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
+        path = Path(folder, "rows.npy")
+        if kind == "memmap":
+            np.save(path, X)
+            yield np.load(path, mmap_mode="r")
+        elif kind == "hdf5":
+            import h5py
+
+            yield stack.enter_context(h5py.File(path, "w")).create_dataset("X", data=X)
+        else:
+            height = int(kind.removeprefix("chunks of "))
+            yield lambda: (X[start : start + height] for start in range(0, len(X), height))
+
+
+class Sources:
+    """Iterations on cached files and on chunks, as a share of the speed on one array."""
+
+    params = [
+        by_profile(
+            ["memmap", "chunks of 1000"],
+            ["memmap", "hdf5", "chunks of 500000", "chunks of 65536", "chunks of 1000"],
+        )
+    ]
+    param_names = ["source"]
+
+    def setup(self, kind):
+        require(*["h5py"] * (kind == "hdf5"))
+
+    @unit("times faster")
+    def track_share_of_in_memory(self, kind):
+        X = _rows(by_profile(2000, 2_000_000, 10_000_000))
+        with _held_as(kind, X) as source:
+            return _iteration(X) / _iteration(source)
+
+
+def default_fit_from_disk(n, folder=None):
+    """Write ``n`` float32 rows, fit them as a memory map, and report the allocated MB and more."""
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        path, rng = Path(scratch, "rows.npy"), np.random.default_rng(0)
+        truth = fastmix.GaussianMixture(K, random_state=0).fit(dataset("separated8", 5000, K))
+        rows = np.lib.format.open_memmap(path, "w+", np.float32, (n, D))
+        for start in range(0, n, 5 * _BLOCK):
+            part = rows[start : start + 5 * _BLOCK]
+            part[:] = truth.mixture_.sample(len(part), rng)[0]
+        rows.flush()
+        rows, model = np.load(path, mmap_mode="r"), fastmix.GaussianMixture(K, random_state=0)
+        timed(lambda: model.fit(rows[: 3 * _BLOCK]))  # compiles
+        megabytes = allocated(lambda: model.fit(rows))
+        return {
+            "MB on disk": rows.nbytes / 1e6,
+            "MB allocated": megabytes,
+            "seconds": timed(lambda: model.fit(rows))[0],
+            "iterations": model.n_iter_,
+            "nats per row above the true model": model.score(rows) - truth.score(rows),
+        }
+
+
+class FromDisk:
+    @unit("MB")
+    def track_allocated_by_a_default_fit(self):
+        return default_fit_from_disk(by_profile(2000, 5_000_000, 20_000_000))["MB allocated"]
+
+
+@measured
+def _threads():
+    """An iteration over so few rows that they cost nothing is what threads cannot share."""
+    work = _iteration(_rows(by_profile(2000, 2_000_000)), n_jobs=1)
+    return _iteration(_rows(8 * K), steps=200, n_jobs=1) / work
+
+
+class Threads:
+    """The serial share of an iteration over 2,000,000 rows in memory."""
+
+    @unit("share")
+    def track_serial_share(self):
+        return _threads()
+
+    @unit("times faster")
+    def track_predicted_for_64_cores(self):
+        return _amdahl(_threads(), 64)
+
+
+def _loopback_bytes():
+    import psutil
+
+    counters = psutil.net_io_counters(pernic=True)
+    return sum(c.bytes_sent for name, c in counters.items() if name.lower().startswith("lo"))
+
+
+def _bytes_per_pass(X, start, steps):
+    """All that the processes of this machine send each other, heartbeats included."""
+    fit, sent = plain_em(fastmix.GaussianMixture, X, start), []
+    for n_steps in (1, 1 + steps):
+        before = _loopback_bytes()
+        timed(lambda n_steps=n_steps: fit(n_steps))
+        sent.append(_loopback_bytes() - before)
+    return (sent[1] - sent[0]) / steps
+
+
+@measured
+def _cluster():
+    import dask.array as da
+    from distributed import Client, LocalCluster, wait
+
+    def spread(n_chunks, height):  # each made by a worker, from a small block
+        block = da.from_array(_rows(min(height, _BLOCK // 4)), -1)
+        tiled = block.map_blocks(np.resize, (height, D), chunks=((height,), (D,)), dtype=float)
+        X = da.concatenate([tiled + 1e-9 * i for i in range(n_chunks)]).persist()
+        wait(X)
+        client.rebalance()
+        return X
+
+    X = _rows(_DASK_ROWS)
+    found = {"threads": _iteration(X, steps=2, n_jobs=2), "start": start_for(X[:_BLOCK], K)}
+    found["per row"] = _iteration(X[:1_000_000], n_jobs=1) / len(X[:1_000_000])
+    options = {"host": "127.0.0.1", "protocol": "tcp://"}
+    options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}  # a free port for its HTTP
+    options |= {"n_workers": 2, "threads_per_worker": 1, "processes": by_profile(False, True)}
+    with LocalCluster(dashboard_address=None, **options) as cluster, Client(cluster) as client:
+        X = spread(by_profile(2, 4, 8), _DASK_ROWS // by_profile(2, 4, 8))
+        found["workers"] = _iteration(X, steps=2)
+        found["bytes"] = _bytes_per_pass(X, found.pop("start"), by_profile(1, 3))
+        found["overhead"] = _iteration(spread(by_profile(2, 100), 8 * K), steps=2)
+    return found
+
+
+class Dask:
+    """Two workers of one thread, on 4 chunks of 1,000,000 rows, or in full on 8 of 2,500,000.
+
+    A pass over 100 chunks of almost no rows counts as wholly serial, which errs on the slow side.
+    The serial share is that time over what one core takes for 100 chunks of 10,000,000 rows.
+    """
+
+    timeout = 600
+
+    def setup(self):
+        require("distributed")
+
+    @unit("times faster")
+    def track_share_of_in_memory(self):
+        return _cluster()["threads"] / _cluster()["workers"]
+
+    @unit("bytes")
+    def track_sent_per_pass(self):
+        return _cluster()["bytes"]
+
+    @unit("bytes")
+    def track_model_and_statistics(self):
+        X = _rows(2000)
+        mixture = timed(lambda: plain_em(fastmix.GaussianMixture, X, start_for(X, K))(1))[
+            1
+        ].mixture_
+        return len(pickle.dumps(mixture.gaussians)) + len(pickle.dumps(mixture.statistics(X)))
+
+    @unit("seconds")
+    def track_overhead_of_100_chunks(self):
+        return _cluster()["overhead"]
+
+    @unit("share")
+    def track_serial_share(self):
+        return _cluster()["overhead"] / (_cluster()["overhead"] + 1e9 * _cluster()["per row"])
+
+    @unit("times faster")
+    def track_predicted_for_100_workers(self):
+        return _amdahl(self.track_serial_share(), 100)
+
+
+@measured
+def _stream(name, height):
+    n = by_profile(2000, 1_000_000)
+    X = dataset(name, n, 8)
+    X = X[np.random.default_rng(0).permutation(n) % len(X)]
+    start = start_for(X, 8)
+    batch, online = fastmix.GaussianMixture(8, **start), fastmix.GaussianMixture(8, **start)
+    timed(lambda: batch.fit(X))
+    seconds, _ = timed(lambda: [online.partial_fit(X[i : i + height]) for i in range(0, n, height)])
+    return {"gap": batch.score(X) - online.score(X), "seconds": seconds}
+
+
+class Stream:
+    """One pass of partial_fit over 1,000,000 shuffled rows, with K = 8."""
+
+    params = [
+        by_profile(["overlapping8"], ["overlapping8", "separated4", "pixels"]),
+        by_profile([1000], [1000, 100_000]),
+    ]
+    param_names = ["data", "batch"]
+
+    @unit("nats per row")
+    def track_behind_batch_em(self, name, height):
+        return _stream(name, height)["gap"]
+
+    @unit("seconds")
+    def track_one_pass(self, name, height):
+        return _stream(name, height)["seconds"]
+
+
+class Storage:
+    @unit("seconds")
+    def track_save_and_load(self):
+        X = _rows(2000)
+        model = timed(lambda: plain_em(fastmix.GaussianMixture, X, start_for(X, K))(1))[1]
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "model.npz")
+            return best_of(lambda: (fastmix.save(model, path), fastmix.load(path)))
