@@ -65,9 +65,7 @@ def without_surplus(
     sample = InMemory(Rows(rows.X, weights), n_jobs=source.n_jobs)
     judged, others = statistics.select(is_judged), statistics.select(~is_judged)
     typical = typical_variances(judged, learner.ridge + 1e-290)
-    maximizer = cautious(
-        family, sample, typical, learner.ridge if family.is_scale_free else 0 * typical
-    )
+    maximizer = cautious(family, sample, typical, np.zeros(d))
     n_parameters = family.n_parameters(2, d) - family.n_parameters(1, d) + d + 1
     is_whole = size == source.survey.n_rows
     worth = n_parameters * (math.log(max(total, 2)) / total + (0 if is_whole else 1 / size))

@@ -7,7 +7,7 @@ from scipy.spatial.distance import cdist
 from scipy.special import digamma, xlogy
 
 from ...data import InMemory
-from ...kernels import Array
+from ...kernels import Array, Rows
 from ...model import Mixture, Statistics
 from ...model.expectation import per_row
 from ...model.families import Problem
@@ -95,7 +95,8 @@ def price_merges(
     """Likely pairs of components, and what merging each would take from the bound."""
     model, total, form = maximizer(statistics), sample.total_weight, maximizer.family.form
     statistics = MaximumLikelihood(maximizer).step(sample, model).statistics
-    table = per_row(model.gaussians, "responsibilities", sample.n_jobs, np.float64, sample.rows)
+    unweighted = Rows(sample.rows.X, allow_missing=sample.allow_missing)
+    table = per_row(model.gaussians, "responsibilities", sample.n_jobs, np.float64, unweighted)
     table = np.array(table.T, np.float32, order="C")
     first, second = _neighbours(table, statistics.means / scales)
     weights = (weights_of(sample.rows) / total).astype(np.float32)
