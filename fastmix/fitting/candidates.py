@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from ..data import Source
+from ..data import InMemory, Source
 from ..kernels import Array, Request
 from ..model import Mixture, Statistics
 from ..model.expectation import expect
@@ -16,9 +16,8 @@ from ..model.maximization import Maximizer, find_empty
 from ..model.splitting import reseed, split
 from ..model.statistics import KINDS
 from . import criteria, restarts
-from .collapse import widened
+from .collapse import Yardstick
 from .em import Fit
-from .floor import RELATIVE_FLOOR
 from .learner import MaximumLikelihood
 from .search import search
 
@@ -67,16 +66,17 @@ class Candidate:
 class Pool:
     """The rows on which all candidates are first fitted, and the sources of their starts."""
 
-    sample: Source
+    sample: InMemory
     #: The default floor of each column.
     floor: Array
     options: restarts.Options
     rng: np.random.Generator
 
+    def __post_init__(self) -> None:
+        self._yardstick = Yardstick(self.sample.rows, self.floor)
+
     def widened(self, candidate: Candidate, mixture: Mixture) -> Mixture | None:
-        extent = self.sample.total_weight, self.sample.survey.n_rows
-        guards = candidate.maximizer.safeguards
-        return widened(mixture, guards, self.floor / RELATIVE_FLOOR, *extent)
+        return self._yardstick.widened(mixture, candidate.maximizer.safeguards)
 
     def searched(self, family: Family, n_components: int) -> Iterator[Statistics]:
         """New starts, as GaussianMixture finds them."""

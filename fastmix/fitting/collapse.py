@@ -7,9 +7,11 @@ as with a constant or repeated column, is a fact about the data and is no collap
 
 import numpy as np
 
-from ..kernels import Array, Covariances, Safeguards
+from ..kernels import Array, Covariances, Rows, Safeguards
 from ..model import Mixture
 from ..model.families import Family, Problem, family_named
+from ..model.statistics import outer_sums
+from .floor import RELATIVE_FLOOR
 
 # A direction is flat when the safeguards make up this much of its variance. The rows as a whole
 # are judged less strictly, so that rounding cannot make a component flat where they are not.
@@ -38,18 +40,17 @@ def _factored(family: Family, blocks: Array, floor: Array) -> Covariances:
     return family.estimate(Problem(np.ones(len(blocks)), blocks, guards))
 
 
-def _overall(mixture: Mixture, blocks: Array, n_rows: int) -> Array:
-    """The covariance of the whole mixture, as one block."""
-    weights, d = mixture.weights, mixture.means.shape[1]
-    offsets, within = mixture.means - weights @ mixture.means, np.tensordot(weights, blocks, 1)
-    if mixture.family.is_diagonal:
-        return within + weights @ offsets**2
-    overall = within + (offsets.T * weights) @ offsets
-    return overall if n_rows > d else overall * np.eye(d)  # so few rows are always flat
+def _between(mixture: Mixture) -> Array:
+    """The covariance of the means, as one block."""
+    offsets = mixture.means - mixture.weights @ mixture.means
+    kind = "diagonal" if mixture.family.is_diagonal else "pooled"
+    return outer_sums(kind, mixture.weights, offsets).sum(axis=0)
 
 
 def _raised(matrices: Array, overall: Array, ordinary: Array) -> Array:
-    """Matrices made at least as wide, in each direction, as the narrower of the other two."""
+    """Blocks made at least as wide, in each direction, as the narrower of the other two."""
+    if matrices.shape[1] == 1:
+        return np.maximum(matrices, np.minimum(overall, ordinary))
     units = np.sqrt(ordinary)
     widths, axes = np.linalg.eigh(overall / np.outer(units, units))
     widths = np.sqrt(widths.clip(_ROUNDING, 1.0))
@@ -59,27 +60,41 @@ def _raised(matrices: Array, overall: Array, ordinary: Array) -> Array:
     return matrices + steps @ steps.transpose(0, 2, 1)
 
 
-def widened(
-    mixture: Mixture, guards: Safeguards, ordinary: Array, total_weight: float, n_rows: int
-) -> Mixture | None:
-    """The mixture with its collapsed components widened, or None if it has none.
+def _step(column: Array) -> float:
+    """The least gap between the values of a column, if they look rounded, and else 0."""
+    levels = np.unique(column[~np.isnan(column)].astype(np.float64))
+    return float(np.diff(levels).min()) if 1 < len(levels) < len(column) / 2 else 0.0
 
-    ``ordinary`` (d,) is the variance of each column within an ordinary cluster.
-    """
-    family = family_named("diag" if mixture.family.is_diagonal else "full")
-    least = _least_variances(mixture, guards, ordinary, total_weight)
-    n_flat = _count_flat(family, mixture.blocks.factors, least, _FLAT_COMPONENT)
-    n_flat[mixture.weights == 0] = 0
-    if not n_flat.any():
-        return None
-    blocks = np.array(np.broadcast_to(mixture.blocks.matrices, family.block_shape(*least.shape)))
-    overall, floor = _overall(mixture, blocks, n_rows), least.min(axis=0)
-    whole = _factored(family, overall[None], floor)
-    is_collapsed = n_flat > _count_flat(family, whole.factors, least, _FLAT_DATA)
-    if not is_collapsed.any():
-        return None
-    if family.is_diagonal:
-        blocks[is_collapsed] = np.maximum(blocks[is_collapsed], np.minimum(overall, ordinary))
-    else:
+
+class Yardstick:
+    """What counts as flat, and as ordinary, for these rows with this default floor (d,)."""
+
+    def __init__(self, rows: Rows, floor: Array) -> None:
+        self._total_weight, self._n_rows = rows.total_weight, len(rows.X)
+        self._ordinary = floor / RELATIVE_FLOOR
+        # Narrower than the error of rounding, a component describes only the rounding.
+        self._grain = np.minimum([_step(c) ** 2 / 12 for c in rows.X.T], self._ordinary / 10)
+
+    def widened(self, mixture: Mixture, guards: Safeguards) -> Mixture | None:
+        """The mixture with its collapsed components widened, or None if it has none."""
+        family = family_named("diag" if mixture.family.is_diagonal else "full")
+        least = _least_variances(mixture, guards, self._ordinary, self._total_weight)
+        floor, flat = least.min(axis=0), np.maximum(least, self._grain)
+        n_flat = _count_flat(family, mixture.blocks.factors, flat, _FLAT_COMPONENT)
+        n_flat[mixture.weights == 0] = 0
+        if not n_flat.any():
+            return None
+        blocks = np.broadcast_to(mixture.blocks.matrices, family.block_shape(*least.shape)).copy()
+        within = np.tensordot(mixture.weights, blocks, 1)
+        overall = within + _between(mixture)
+        if not family.is_diagonal and self._n_rows <= len(floor):  # so few rows are always flat
+            overall *= np.eye(len(floor))
+        whole = _factored(family, overall[None], floor)
+        is_collapsed = n_flat > _count_flat(family, whole.factors, flat, _FLAT_DATA)
+        if not is_collapsed.any():
+            return None
+        ordinary = np.maximum(
+            self._ordinary, within[0] if family.is_diagonal else within.diagonal()
+        )
         blocks[is_collapsed] = _raised(blocks[is_collapsed], overall, ordinary)
-    return Mixture.of(family, mixture.weights, mixture.means, _factored(family, blocks, floor))
+        return Mixture.of(family, mixture.weights, mixture.means, _factored(family, blocks, floor))

@@ -57,7 +57,9 @@ def ranked(candidates: Sequence[Candidate]) -> list[Candidate]:
     return sorted((c for c in candidates if c.fit), key=lambda c: (c.value, n_parameters(c)))
 
 
-def _sample_of(source: Source, candidates: Sequence[Candidate], rng: np.random.Generator) -> Source:
+def _sample_of(
+    source: Source, candidates: Sequence[Candidate], rng: np.random.Generator
+) -> InMemory:
     wanted = _ROWS_PER_PARAMETER * max(map(n_parameters, candidates))
     size = min(max(wanted, _LEAST_SAMPLE), _MOST_SAMPLE)
     size = size if source.survey.n_rows > 2 * size else 2 * size  # a half is not worth it

@@ -1,0 +1,70 @@
+"""How a search or a fit went."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from .style import Axes, axes_or_new, colours, label
+
+_NAMES = {"bic": "BIC", "aic": "AIC", "icl": "ICL", "heldout": "held-out deviance"}
+
+
+def criterion(search: Any, *, ax: Axes | None = None) -> Axes:
+    """The criterion against the number of components, with a line for each family.
+
+    The winner is ringed. A collapsed candidate is hollow, at the value by which it was ranked,
+    and one that failed leaves a gap.
+
+    Parameters
+    ----------
+    search : fitted MixtureSearch
+    ax : matplotlib.axes.Axes, optional
+        By default those of a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    if not hasattr(search, "criterion"):
+        raise TypeError(f"criterion draws a MixtureSearch, not a {type(search).__name__}.")
+    check_is_fitted(search)
+    families, counts, values, is_collapsed = (
+        np.asarray(search.results_[name])
+        for name in ("covariance_type", "n_components", "criterion", "collapsed")
+    )
+    ax, names = axes_or_new(ax), list(dict.fromkeys(families))
+    for name, colour, marker in zip(names, colours(len(names)), itertools.cycle("osD^v<>")):
+        mine, style = families == name, {"color": colour, "marker": marker, "markersize": 4}
+        ax.plot(counts[mine], values[mine], linewidth=1, label=name, **style)
+        if (hollow := mine & is_collapsed).any():
+            ax.plot(counts[hollow], values[hollow], linestyle="", markerfacecolor="white", **style)
+    best = search.best_index_
+    ax.scatter(counts[best], values[best], s=160, facecolors="none", edgecolors="black", zorder=3)
+    ax.locator_params(axis="x", integer=True, min_n_ticks=1)
+    ax.legend(loc="center left", bbox_to_anchor=(1, 0.5), fontsize="small", frameon=False)
+    label(ax, "components", f"{_NAMES[search.criterion]} (lower is better)")
+    return ax
+
+
+def convergence(model: Any, *, ax: Axes | None = None) -> Axes:
+    """The objective at each iteration over all the rows.
+
+    Parameters
+    ----------
+    model : fitted estimator with ``lower_bounds_``
+    ax : matplotlib.axes.Axes, optional
+        By default those of a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    check_is_fitted(model)
+    bounds = getattr(model, "best_estimator_", model).lower_bounds_
+    ax = axes_or_new(ax)
+    ax.plot(np.arange(len(bounds)) + 1, bounds, marker="." if len(bounds) <= 100 else "")
+    ax.locator_params(axis="x", integer=True, min_n_ticks=1)
+    label(ax, "iteration", "lower bound")
+    return ax

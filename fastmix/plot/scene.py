@@ -1,0 +1,91 @@
+"""From a model and rows of any kind to the little that a picture shows."""
+
+from collections.abc import Iterable
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from ..data import Source, open_source
+from ..kernels import Array, Rows
+from ..model import Mixture
+from ..model.expectation import per_row
+
+
+class Scene(NamedTuple):
+    mixture: Mixture
+    names: list[str]
+    #: A sample (m, d) of the rows, which may be empty, with weights and likeliest components (m,).
+    X: Array
+    weights: Array
+    labels: Array
+
+    def columns(self, features: Iterable[int | str]) -> list[int]:
+        """The numbers of features that were given by number or by name."""
+        found, d = [], len(self.names)
+        for feature in [features] if isinstance(features, str | Integral) else features:
+            if isinstance(feature, str) and feature in self.names:
+                found.append(self.names.index(feature))
+            elif isinstance(feature, Integral) and -d <= int(feature) < d:
+                found.append(int(feature) % d)
+            else:
+                raise ValueError(f"There is no feature {feature!r}. The model has {self.names}.")
+        if not 0 < len(found) == len(set(found)):
+            raise ValueError(f"features must name different features, got {features!r}.")
+        return found
+
+    def window(self, column: int) -> tuple[float, float]:
+        """Where nearly everything is, so that a few wild rows cannot squash the picture."""
+        values = self.X[:, column]
+        if np.isnan(values).all():
+            marginal = self.mixture.marginal([column])
+            reach = 4 * np.sqrt(marginal.covariance_matrices.ravel()) * [[-1], [1]]
+            values = (marginal.means.ravel() + reach)[:, marginal.weights > 0]
+            return values.min(), values.max()
+        low, high = np.nanquantile(values, [0.005, 0.995])
+        margin = (high - low) / 2 or max(abs(low), 1.0) / 2
+        return low - margin, high + margin
+
+    def in_view(self, columns: list[int]) -> Array:
+        """Which rows lie within the windows of these columns. A missing value does not."""
+        low, high = np.transpose([self.window(column) for column in columns])
+        return ((self.X[:, columns] >= low) & (self.X[:, columns] <= high)).all(axis=1)
+
+
+def _sample(source: Source, size: int) -> Rows:
+    rng, rows = np.random.default_rng(0), source.rows
+    if rows is None or rows.weights is not None:
+        return source.sample(size, rng)
+    # Rows in memory need not be read to be chosen.
+    chosen = rng.choice(len(rows.X), min(size, len(rows.X)), replace=False)
+    return Rows(rows.X[chosen], np.ones(len(chosen)), allow_missing=True)
+
+
+def _names(model: Any, table: Any, d: int) -> list[str]:
+    fitted, given = (
+        [str(name) for name in names] if len(names) == d else []
+        for names in (getattr(model, "feature_names_in_", ()), getattr(table, "columns", ()))
+    )
+    if fitted and given and fitted != given:
+        raise ValueError(f"X has the features {given}, but the model was fitted to {fitted}.")
+    return fitted or given or [f"x{column}" for column in range(d)]
+
+
+def stage(model: Any, X: Any, sample_weight: Any, max_rows: int) -> Scene:
+    if not isinstance(model, Mixture):
+        check_is_fitted(model)
+    if not (isinstance(max_rows, Integral) and max_rows >= 1):
+        raise ValueError(f"max_rows must be a whole number >= 1, got {max_rows!r}.")
+    mixture = model if isinstance(model, Mixture) else model.mixture_
+    d = mixture.means.shape[1]
+    if X is None:
+        if sample_weight is not None:
+            raise ValueError("sample_weight needs X.")
+        return Scene(mixture, _names(model, X, d), np.empty((0, d)), np.empty(0), np.empty(0, int))
+    source = open_source(X, sample_weight, allow_missing=True)
+    rows = _sample(source, max_rows)
+    assert rows.weights is not None
+    labels = per_row(mixture.gaussians, "labels", None, np.float64, rows)
+    names = _names(model, source.template, d)
+    return Scene(mixture, names, rows.X.astype(np.float64), rows.weights, labels)
