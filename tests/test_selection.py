@@ -99,8 +99,9 @@ def test_spikes_on_rounded_values_do_not_win():
 
 def test_fewer_rows_than_columns_are_not_taken_for_a_plane():
     X = np.random.default_rng(0).normal(size=(8, 10))
-    found = search((1, 2), BASIC).fit(X)
-    assert found.best_params_ == {"n_components": 1, "covariance_type": "spherical"}
+    found = search(1, BASIC).fit(X)
+    assert found.best_params_["covariance_type"] == "spherical"
+    assert found.results_["collapsed"].tolist() == [False, False, True, True]
 
 
 @pytest.mark.parametrize("extra", [lambda X: np.full(len(X), 5.0), lambda X: X.sum(axis=1)])

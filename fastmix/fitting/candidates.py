@@ -13,7 +13,7 @@ from ..model import Mixture, Statistics
 from ..model.expectation import expect
 from ..model.families import Family, family_named
 from ..model.maximization import Maximizer, find_empty
-from ..model.splitting import reseed, split
+from ..model.splitting import reseed, split_off
 from ..model.statistics import KINDS
 from . import criteria, restarts
 from .collapse import Yardstick
@@ -94,8 +94,7 @@ class Pool:
         """A smaller fit with components split in two, drawn by their weights."""
         now = self.lent(smaller, smaller.family)
         while (K := len(now.counts)) < n_components:
-            padded = now.select(np.arange(K + 1) % K)
-            now = split(padded, int(self.rng.choice(K, p=now.counts / now.counts.sum())), K)
+            now = split_off(now, self.rng.choice(K, 1, p=now.counts / now.counts.sum()))
         return now
 
     def _merit(self, candidate: Candidate, fit: Fit[Mixture]) -> float:
