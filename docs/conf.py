@@ -17,3 +17,12 @@ numpydoc_show_class_members = False
 html_theme = "furo"
 html_title = f"fastmix {release}"
 html_show_copyright = False
+
+
+def _skip_routing(app, what, name, member, skip, options):
+    """scikit-learn generates the ``set_*_request`` methods, and documents them itself."""
+    return True if name.endswith("_request") else None
+
+
+def setup(app):
+    app.connect("autodoc-skip-member", _skip_routing)
