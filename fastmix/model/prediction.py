@@ -66,7 +66,7 @@ class Predictor(NamedTuple):
         def solve(shares: Array, means: Array) -> Array:
             found = np.empty((len(levels), *means.shape[1:]))
             for i, j in np.ndindex(found.shape[:2]):
-                found[i, j] = _quantile(shares, means[:, j], widths[:, j, None], levels[i])
+                found[i, j] = _quantile(shares, means[:, j], widths[:, j, None], float(levels[i]))
             return found
 
         return self._by_runs(X, len(levels), solve)
