@@ -32,7 +32,7 @@ def test_steps_match_a_naive_twin_on_raw_moments(forgetting):
     counts = 48 * weights  # the start is worth 4 (d + 1) rows for each component
     first = counts[:, None] * means
     second = counts[:, None, None] * (covariances + means[:, :, None] * means[:, None])
-    fading = (1 - (forgetting or 0)) * np.exp(-200 / 500)
+    fading = (1 - (forgetting or 0)) * np.exp(-200 / 5000)
     for step, batch in enumerate(np.split(X[:2000], 10)):
         densities = [multivariate_normal(*pair).logpdf(batch) for pair in zip(means, covariances)]
         r = softmax(np.log(weights) + np.transpose(densities), axis=1)

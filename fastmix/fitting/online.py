@@ -15,14 +15,16 @@ from ..data import InMemory, Source
 from ..kernels import Array, Request, Rows
 from ..model import Mixture, Statistics
 from ..model.expectation import expect
+from ..model.frozen import count_free_parameters
 from ..model.maximization import Maximizer, find_empty
 from ..model.statistics import KINDS
 from .em import Fit
 
-# The sum spans this share of the rows so far. A stream then does the work of 10 ln n EM steps,
-# and its model is as exact as a batch fit to a fifth of it.
-_SPAN_SHARE = 0.1
-_LEAST_SPAN = 500
+# The sum spans a share of the rows so far, and each span does the work of one EM step. A short span
+# gets further, but leaves noise in every parameter, so the share grows with their number.
+_LEAST_SHARE, _MOST_SHARE, _SMALL_MODEL = 0.04, 0.25, 500
+# Steps on fewer rows are so noisy that they often end in a worse optimum than batch EM's.
+_LEAST_SPAN = 5000
 _STEPS_PER_SPAN = 3
 
 
@@ -41,7 +43,10 @@ def _rows_for_one(mixture: Mixture) -> int:
 
 def _span(mixture: Mixture, n_rows: int) -> float:
     """The rows in which the sum fades by a factor e."""
-    return max(_SPAN_SHARE * n_rows, 2 * len(mixture.weights) * _rows_for_one(mixture), _LEAST_SPAN)
+    K, d = mixture.means.shape
+    size = count_free_parameters(mixture.family, K, d, None)
+    share = min(_LEAST_SHARE * math.sqrt(max(size / _SMALL_MODEL, 1)), _MOST_SHARE)
+    return max(share * n_rows, 2 * K * _rows_for_one(mixture), _LEAST_SPAN)
 
 
 def _statistics_of(mixture: Mixture, weight: float, ridge: Array) -> Statistics:
