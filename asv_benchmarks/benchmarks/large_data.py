@@ -38,7 +38,7 @@ def _iteration(X, steps=3, **options):
     """Seconds per plain EM iteration. The floor is given, so that no sample is drawn for it."""
     start = start_for(_rows(by_profile(2000, _BLOCK)), K)
     fit = plain_em(fastmix.GaussianMixture, X, start, eigenvalue_floor=1e-6, **options)
-    return per_iteration(fit, steps=by_profile(1, steps))
+    return per_iteration(fit, steps=by_profile(1, steps), repeats=by_profile(1, 2, 4))
 
 
 def _amdahl(serial_share, n_workers):

@@ -1,0 +1,165 @@
+"""Opening rows, and what a fitted mixture says about them."""
+
+import abc
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.mixture._base import BaseMixture
+from sklearn.utils.validation import validate_data
+
+from ..data import Source, open_source
+from ..kernels import Array, Gaussians, Rows
+from ..model import Mixture, expectation
+from ..model.validation import check_total_weight
+from .attributes import read_mixture
+from .fallback import needs_stock_loop
+
+
+class Scoring(BaseMixture):
+    """The methods that need only the public attributes, whoever set them."""
+
+    @abc.abstractmethod
+    def _gaussians(self) -> Gaussians:
+        """What to score with, from the public attributes."""
+
+    def _open(
+        self,
+        X: Any,
+        reset: bool,
+        sample_weight: Any = None,
+        labels: Any = None,
+        allow_missing: bool = False,
+    ) -> Source:
+        allow_missing = allow_missing or getattr(self, "allow_missing", False)
+        source = open_source(X, sample_weight, labels, allow_missing, self.n_jobs)
+        if labels is not None and self.on_empty == "drop" and source.is_labelled:
+            raise ValueError("labels does not combine with on_empty='drop', which renumbers.")
+        # scikit-learn's check is slow beside a pass over a few rows, and needless without names.
+        is_plain = type(X) is np.ndarray and not hasattr(self, "feature_names_in_")
+        if is_plain and reset:
+            self.n_features_in_ = source.n_features
+        elif not is_plain or source.n_features != getattr(self, "n_features_in_", -1):
+            validate_data(self, source.template, reset=reset, skip_check_array=True)
+        return source
+
+    @property
+    def _dtype(self) -> type:
+        return np.float32 if getattr(self.means_, "dtype", None) == np.float32 else np.float64
+
+    def _per_row(self, source: Source, goal: str, gaussians: Gaussians) -> Callable[[Rows], Array]:
+        return functools.partial(expectation.per_row, gaussians, goal, source.n_jobs, self._dtype)
+
+    def _score_rows(self, X: Any, goal: str) -> Array:
+        gaussians = self._gaussians()
+        source = self._open(X, False, allow_missing=goal == "imputed")
+        return source.map(self._per_row(source, goal, gaussians))
+
+    def _totals(self, X: Any, sample_weight: Any, goal: str = "log_likelihood") -> list[float]:
+        """The total weight, the log-likelihood, and for "certainty" the sum of log max r."""
+        if needs_stock_loop(self, X):
+            scores = np.asarray(self.score_samples(X))
+            weights = np.ones(len(scores)) if sample_weight is None else np.asarray(sample_weight)
+            peaks = np.log(np.max(self.predict_proba(X), axis=1)) if goal == "certainty" else scores
+            return [float(weights.sum()), float(weights @ scores), float(weights @ peaks)]
+        gaussians = self._gaussians()
+        source = self._open(X, False, sample_weight)
+        function = functools.partial(
+            expectation.totals, gaussians, goal, source.n_jobs, self._dtype
+        )
+        totals = source.reduce(function).tolist()
+        check_total_weight(totals[0])
+        return totals
+
+    def score_samples(self, X: ArrayLike) -> Array:
+        """The log density of each row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d)
+
+        Returns
+        -------
+        ndarray of shape (n,)
+        """
+        return (
+            super().score_samples(X)
+            if needs_stock_loop(self, X)
+            else self._score_rows(X, "log_prob")
+        )
+
+    def predict(self, X: ArrayLike) -> Array:
+        """The likeliest component of each row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d)
+
+        Returns
+        -------
+        ndarray of int of shape (n,)
+        """
+        return super().predict(X) if needs_stock_loop(self, X) else self._score_rows(X, "labels")
+
+    def predict_proba(self, X: ArrayLike) -> Array:
+        """The probability of each component, given each row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d)
+
+        Returns
+        -------
+        ndarray of shape (n, K)
+        """
+        if needs_stock_loop(self, X):
+            return super().predict_proba(X)
+        return self._score_rows(X, "responsibilities")
+
+    def score(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
+        """The mean log density of the rows.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d)
+        y : ignored
+        sample_weight : array-like of shape (n,), optional
+            A weight of m counts as m copies of the row.
+
+        Returns
+        -------
+        float
+        """
+        if sample_weight is None and needs_stock_loop(self, X):
+            return super().score(X)
+        return self._mean_log_density(X, sample_weight)
+
+    def _mean_log_density(self, X: Any, sample_weight: Any) -> float:
+        weight, log_likelihood, _ = self._totals(X, sample_weight)
+        return log_likelihood / weight
+
+    def sample(self, n_samples: int = 1) -> tuple[Array, Array]:
+        """Draw rows, grouped by component, with ``random_state`` as the seed.
+
+        Parameters
+        ----------
+        n_samples : int, default=1
+
+        Returns
+        -------
+        X : ndarray of shape (n_samples, d)
+        labels : ndarray of int of shape (n_samples,)
+        """
+        if needs_stock_loop(self, getattr(self, "means_", None)):
+            return super().sample(n_samples)
+        return self._draw(n_samples)
+
+    def _draw(self, n_samples: int) -> tuple[Array, Array]:
+        return read_mixture(self).sample(n_samples, self.random_state)
+
+    @property
+    def mixture_(self) -> Mixture:
+        """The fitted parameters as a `Mixture`."""
+        return read_mixture(self, need_covariances=True)
