@@ -84,8 +84,10 @@ def test_frames(estimator, library, iris):
     columns = {"a": X[:, 0].astype(int), "b": X[:, 1], "c": X[:, 2], "d": X[:, 3]}
     frame = frame_of(columns)
     model, plain = (estimator(2, random_state=0).fit(rows) for rows in (frame, X))
-    assert model.feature_names_in_.tolist() == list("abcd")
     naive.assert_close(model.score_samples(frame), plain.score_samples(X))
+    if not hasattr(StandardScaler().fit(frame), "feature_names_in_"):
+        pytest.skip(f"this scikit-learn cannot read column names from this {library}")
+    assert model.feature_names_in_.tolist() == list("abcd")
     with pytest.raises(ValueError, match="same order"):
         model.predict(frame[list("dcba")])
     with pytest.warns(UserWarning, match="does not have valid feature names"):

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.mixture._gaussian_mixture import _compute_precision_cholesky
 
 from ..kernels import SINGULAR, Array, Covariances, Safeguards
 from .families import Family, Problem, family_named
@@ -28,12 +29,8 @@ def find_empty(counts: Array) -> Array:
 
 def check_definite(blocks: Covariances) -> Covariances:
     if SINGULAR in blocks.status.tolist():
-        # Callers of scikit-learn match the first words of this message.
-        raise ValueError(
-            "Fitting the mixture model failed because some components have ill-defined empirical "
-            "covariance (for instance caused by singleton or collapsed samples). Try to decrease "
-            "the number of components, increase reg_covar, or scale the input data."
-        )
+        # Raises scikit-learn's own ValueError: callers match its words, which vary by version.
+        _compute_precision_cholesky(np.zeros((1, 1)), "diag")
     return blocks
 
 

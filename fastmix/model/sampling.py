@@ -10,8 +10,8 @@ from sklearn.utils import check_random_state
 
 from ..kernels import Array, Gaussians
 
-# Rows are drawn and coloured in runs that stay in cache.
-_RUN_ELEMENTS = 1 << 16
+# Rows are coloured in runs that stay in cache.
+_RUN_ELEMENTS = 1 << 14
 
 
 def generator(random_state: Any) -> np.random.Generator:
@@ -23,22 +23,33 @@ def generator(random_state: Any) -> np.random.Generator:
     return np.random.Generator(np.random.SFC64(int(random_state)))
 
 
+def _colour(noise: Array, mean: Array, root: Array) -> None:
+    """Turn white noise, in place, into rows with this mean (1, d) and root of the covariance."""
+    step, is_diagonal = max(_RUN_ELEMENTS // noise.shape[1], 256), len(root) == 1
+    if len(noise) > step:  # NumPy broadcasts short rows slowly, so they are repeated once
+        mean = mean.repeat(step, axis=0)
+        root = root.repeat(step, axis=0) if is_diagonal else root
+    for start in range(0, len(noise), step):
+        run = noise[start : start + step]
+        if is_diagonal:
+            run *= root[: len(run)]
+            run += mean[: len(run)]
+        else:
+            np.add(run @ root, mean[: len(run)], out=run)
+
+
 def _draw(
     weights: Array, means: Array, root_of: Callable[[int], Array], n: int, rng: Any
 ) -> tuple[Array, Array]:
     """Rows grouped by component. ``root_of(k)`` is a covariance's root: (d, d), or one row."""
     if not isinstance(n, Integral) or n < 1:
         raise ValueError(f"Invalid value for 'n_samples': {n!r}. It must be at least 1.")
-    sizes, d = rng.multinomial(n, weights / weights.sum()), means.shape[1]
-    X, stops, step = np.empty((n, d)), np.cumsum(sizes), max(_RUN_ELEMENTS // d, 256)
-    for k in np.flatnonzero(sizes).tolist():
-        root = root_of(k)
-        for start in range(stops[k] - sizes[k], stops[k], step):
-            run = X[start : min(start + step, stops[k])]
-            (np.multiply if len(root) == 1 else np.matmul)(
-                rng.standard_normal(run.shape), root, run
-            )
-            run += means[k]
+    sizes = rng.multinomial(n, weights / weights.sum())
+    X, start = rng.standard_normal((n, means.shape[1])), 0
+    for k, size in enumerate(sizes.tolist()):
+        if size:
+            _colour(X[start : start + size], means[k : k + 1], root_of(k))
+            start += size
     return X, np.repeat(np.arange(len(sizes)), sizes)
 
 
