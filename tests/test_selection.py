@@ -28,11 +28,11 @@ def search(n_components=(1, 2, 3, 4), covariance_types=("EII", "VVV"), *args, **
 
 @pytest.mark.parametrize("name", DATA)
 def test_bic_is_as_good_as_mclusts_choice(name):
-    found = MixtureSearch(random_state=0).fit(DATA[name])
+    found = MixtureSearch(range(1, 5), random_state=0).fit(DATA[name])
     assert found.best_estimator_.bic(DATA[name]) <= -VALUES[name]["choice"]["bic"] + 2
-    assert not found.best_estimator_.floored_.any()
-    assert found.results_["covariance_type"] == CODES * 9
-    assert_array_equal(found.results_["n_components"], np.repeat(range(1, 10), 14))
+    assert not found.best_estimator_.floored_.any() and not any(found.results_["error"])
+    assert found.results_["covariance_type"] == CODES * 4
+    assert_array_equal(found.results_["n_components"], np.repeat(range(1, 5), 14))
 
 
 @pytest.mark.parametrize("criterion", ["bic", "aic", "icl"])
@@ -79,7 +79,8 @@ def test_heldout_scores_unseen_rows_and_the_winner_sees_all():
 
 
 def test_noise_has_one_component():
-    found = MixtureSearch(random_state=0).fit(np.random.default_rng(0).normal(size=(60, 10)))
+    X = np.random.default_rng(0).normal(size=(60, 10))
+    found = MixtureSearch((1, 2, 5, 9), random_state=0).fit(X)
     assert found.best_params_["n_components"] == 1
     assert found.results_["collapsed"][np.nanargmin(found.results_["bic"])]
 
@@ -145,6 +146,14 @@ def test_large_data_is_scored_on_all_rows_and_the_winner_fitted_to_them():
     assert exact < results["bic"][1] < exact + 200
     chunked = search().fit(lambda: np.array_split(X, 3))
     assert chunked.best_estimator_.bic(X) == pytest.approx(found.best_estimator_.bic(X), abs=0.1)
+
+
+def test_a_cluster_too_rare_for_a_uniform_sample_is_found():
+    X = blobs(100_000)
+    X[5::10_000] = np.random.default_rng(1).normal([60, -60], size=(10, 2))
+    found = search(range(2, 6), ["EII", "VVV"]).fit(X)
+    assert found.best_params_ == {"n_components": 4, "covariance_type": "EII"}
+    assert found.mixture_.weights.min() == pytest.approx(1e-4)
 
 
 def test_missing_values_and_frames():

@@ -209,7 +209,7 @@ class MixtureSearch(DensityMixin, BaseEstimator):
         simplest._check_size(source)
         with tqdm(desc="Candidates", disable=not self.verbose) as bar:
             selection = self._selection(source, functools.partial(_show, bar))
-            bar.total = len(selection.candidates)
+            bar.total = len(selection.feasible)
             winner = selection.run()
         candidates, order = selection.candidates, ranked(selection.candidates)
         best = self._refit(winner, X, sample_weight)

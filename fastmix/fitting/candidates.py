@@ -67,6 +67,8 @@ class Pool:
     """The rows on which all candidates are first fitted, and the sources of their starts."""
 
     sample: InMemory
+    #: How many rows it was made from, before repeats became weights.
+    n_rows: int
     #: The default floor of each column.
     floor: Array
     options: restarts.Options
@@ -80,8 +82,9 @@ class Pool:
 
     def searched(self, family: Family, n_components: int) -> Iterator[Statistics]:
         """New starts, as GaussianMixture finds them."""
+        floor = self.floor if family.is_scale_free else np.full_like(self.floor, self.floor.min())
         for _ in range(self.options.n_init):
-            yield search(self.sample, family, n_components, self.floor, self.rng)
+            yield search(self.sample, family, n_components, floor, self.rng)
 
     def lent(self, lender: Candidate, family: Family) -> Statistics:
         """A fit's own clusters as a start for any family."""
@@ -139,4 +142,4 @@ class Pool:
                     break  # else it has collapsed since, and the next may do better
         if fits:
             candidate.fit = max(fits, key=lambda fit: self._merit(candidate, fit))
-            candidate.n_rows, candidate.error = self.sample.survey.n_rows, ""
+            candidate.n_rows, candidate.error = self.n_rows, ""

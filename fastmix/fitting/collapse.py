@@ -22,9 +22,7 @@ _ROUNDING = 1e-12
 
 def _least_variances(mixture: Mixture, guards: Safeguards, ordinary: Array, n: float) -> Array:
     """The variance of each column that a component with no scatter would get, (K, d)."""
-    weights = mixture.weights
-    shares = weights if mixture.family.is_separable else np.full_like(weights, 1 / len(weights))
-    added = guards.ridge + guards.penalty / np.maximum(n * shares, 1e-12)[:, None]
+    added = guards.ridge + guards.penalty / np.maximum(n * mixture.weights, 1e-12)[:, None]
     least = np.maximum(guards.floor, added)
     return np.where(least > 0, least, _ROUNDING * ordinary)
 
@@ -60,10 +58,10 @@ def _raised(matrices: Array, overall: Array, ordinary: Array) -> Array:
     return matrices + steps @ steps.transpose(0, 2, 1)
 
 
-def _step(column: Array) -> float:
+def _step(column: Array, n_values: float) -> float:
     """The least gap between the values of a column, if they look rounded, and else 0."""
     levels = np.unique(column[~np.isnan(column)].astype(np.float64))
-    return float(np.diff(levels).min()) if 1 < len(levels) < len(column) / 2 else 0.0
+    return float(np.diff(levels).min()) if 1 < len(levels) < n_values / 2 else 0.0
 
 
 class Yardstick:
@@ -73,7 +71,8 @@ class Yardstick:
         self._total_weight, self._n_rows = rows.total_weight, len(rows.X)
         self._ordinary = floor / RELATIVE_FLOOR
         # Narrower than the error of rounding, a component describes only the rounding.
-        self._grain = np.minimum([_step(c) ** 2 / 12 for c in rows.X.T], self._ordinary / 10)
+        steps = np.array([_step(c, max(len(c), rows.total_weight)) for c in rows.X.T])
+        self._grain = np.minimum(steps**2 / 12, self._ordinary / 10)
 
     def widened(self, mixture: Mixture, guards: Safeguards) -> Mixture | None:
         """The mixture with its collapsed components widened, or None if it has none."""

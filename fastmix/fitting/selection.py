@@ -12,19 +12,25 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from ..data import InMemory, Source
-from ..kernels import Array, Rows
+from ..kernels import Array, Rows, Safeguards
 from ..model import Mixture, Statistics
-from ..model.families import family_named
+from ..model.families import Family, family_named
 from ..model.frozen import count_free_parameters
+from ..model.maximization import Maximizer
 from ..model.validation import check_model_size
 from . import criteria, restarts
 from .candidates import Candidate, Pool
+from .search import search
+from .search.sample import Tail, Units, distinct
+from .stopping import auto_tolerance
 
 # The sample has this many rows for each parameter of the largest candidate, within these bounds.
 _ROWS_PER_PARAMETER, _LEAST_SAMPLE, _MOST_SAMPLE = 20, 4096, 65536
 _MOST_HELDOUT_ROWS = 1 << 17
 # How many of the leaders get a second round of starts.
 _FINALISTS = 6
+# How many leaders of a close contest on all the rows go on, and for how many iterations.
+_CLOSEST, _SETTLING_STEPS = 3, 50
 # Criteria this close are a tie, which goes to the simpler candidate or the earlier.
 _TIE = 1e-9
 
@@ -57,13 +63,34 @@ def ranked(candidates: Sequence[Candidate]) -> list[Candidate]:
     return sorted((c for c in candidates if c.fit), key=lambda c: (c.value, n_parameters(c)))
 
 
+def _freest(candidates: Sequence[Candidate]) -> Family:
+    """The cheapest family whose statistics can start all of these."""
+    return family_named("diag" if all(c.family.is_diagonal for c in candidates) else "full")
+
+
 def _sample_of(
-    source: Source, candidates: Sequence[Candidate], rng: np.random.Generator
-) -> InMemory:
+    source: Source, candidates: Sequence[Candidate], floor: Array, rng: np.random.Generator
+) -> tuple[InMemory, int]:
+    """Rows that stand for all, with enough unusual ones to show a rare cluster, and how many."""
     wanted = _ROWS_PER_PARAMETER * max(map(n_parameters, candidates))
     size = min(max(wanted, _LEAST_SAMPLE), _MOST_SAMPLE)
-    size = size if source.survey.n_rows > 2 * size else 2 * size  # a half is not worth it
-    return InMemory(source.sample(size, rng), n_jobs=source.n_jobs)
+    if source.survey.n_rows <= 2 * size:
+        rows = source.sample(2 * size, rng)
+        rows = distinct(rows, Units.of(rows, floor, True), False)
+        return InMemory(rows, n_jobs=source.n_jobs), source.survey.n_rows
+    uniform, family = InMemory(source.sample(size, rng), n_jobs=source.n_jobs), _freest(candidates)
+    start = search(uniform, family, candidates[-1].n_components, floor, rng, effort=0.0)
+    guards = Safeguards.none(len(floor))._replace(floor=floor)
+    rough = Maximizer(family, guards, on_empty="reseed")(start)
+    tail = Tail.find(source, uniform.rows, rough.gaussians, int(rng.integers(2**31)))
+    return tail.mixed_into(uniform.rows, source.n_jobs, False), size
+
+
+def _is_past_the_turn(candidate: Candidate, refined: list[Candidate]) -> bool:
+    """Whether its family has already got worse with more components, short of its number."""
+    own = [c for c in refined if c.family is candidate.family]
+    own = sorted((c.n_components, c.value) for c in own if c.n_components < candidate.n_components)
+    return len(own) > 1 and own[-1][1] > own[-2][1]
 
 
 @dataclasses.dataclass
@@ -82,21 +109,22 @@ class Selection:
     report: Callable[[str, Candidate], None]
 
     def __post_init__(self) -> None:
-        sample = _sample_of(self.source, self.candidates, self.rng)
-        self.pool = Pool(sample, self.floor, self.options, self.rng)
+        self.feasible = list(filter(self._is_feasible, self.candidates))
+        self._check_any(self.feasible)
+        sample, n_rows = _sample_of(self.source, self.feasible, self.floor, self.rng)
+        self.pool = Pool(sample, n_rows, self.floor, self.options, self.rng)
 
     def run(self) -> Candidate:
         """Returns the winner."""
-        for _, level in itertools.groupby(self.candidates, lambda c: c.n_components):
-            self._fit_level([c for c in level if self._is_feasible(c)])
+        for _, level in itertools.groupby(self.feasible, lambda c: c.n_components):
+            self._fit_level(list(level))
         for candidate in ranked(self.candidates)[:_FINALISTS]:
             self._fit_again(candidate)
         fitted = ranked(self.candidates)
-        if not fitted:
-            raise ValueError(f"No candidate could be fitted. The first: {self.candidates[0].error}")
+        self._check_any(fitted)
         on_sample = np.array([candidate.value for candidate in fitted])
         self.score(fitted, self.judge)
-        if self.pool.sample.survey.n_rows < self.source.survey.n_rows:
+        if self.pool.n_rows < self.source.survey.n_rows:
             self._refine(fitted, np.array([c.value for c in fitted]) - on_sample)
         return ranked(self.candidates)[0]
 
@@ -118,19 +146,21 @@ class Selection:
         candidate.fit = candidate.fit._replace(model=mixture)
         self.score([candidate], self.judge)
 
+    def _check_any(self, survivors: list[Candidate]) -> None:
+        if not survivors:
+            cause = next(c.error for c in self.candidates if c.error)
+            raise ValueError(f"No candidate could be fitted. The first failed thus: {cause}")
+
     def _is_feasible(self, candidate: Candidate) -> bool:
         K, d, n_rows = candidate.n_components, self.source.n_features, self.source.survey.n_rows
         with candidate.noting_failure():
             if n_rows < K:
                 raise ValueError(f"{K} components need as many rows, but there are {n_rows}.")
             check_model_size(K, d, math.prod(candidate.family.block_shape(K, d)))
-        if candidate.error:
-            self.report("fitting", candidate)
         return not candidate.error
 
     def _improve(self, candidate: Candidate, starts: Iterator[Statistics], stage: str) -> None:
-        with candidate.noting_failure():
-            self.pool.improve(candidate, starts)
+        self.pool.improve(candidate, starts)
         if candidate.fit:
             self.score([candidate], self.pool.sample if self.judge is self.source else self.judge)
         self.report(stage, candidate)
@@ -146,10 +176,8 @@ class Selection:
             yield self.pool.grown(smaller[-1], K)
 
     def _fit_level(self, level: list[Candidate]) -> None:
-        if not level:
-            return
-        K, is_diagonal = level[0].n_components, all(c.family.is_diagonal for c in level)
-        shared = list(self.pool.searched(family_named("diag" if is_diagonal else "full"), K))
+        K = level[0].n_components
+        shared = list(self.pool.searched(_freest(level), K))
         for candidate in level:
             starts = itertools.chain(shared, self._borrowed(candidate, 1 if K > 1 else 0))
             self._improve(candidate, starts, "fitting")
@@ -165,20 +193,38 @@ class Selection:
         A fit to one row in r costs about r in deviance for each parameter. One that did unusually
         badly outside the sample, as when that missed outliers, may have that to gain as well.
         """
-        ratio = self.judge.total_weight / self.pool.sample.survey.n_rows
+        ratio = self.judge.total_weight / self.pool.n_rows
         unusual = np.maximum(surprises - np.median(surprises), 0)
         hopes = {c: c.value - 2 * ratio * n_parameters(c) - u for c, u in zip(fitted, unusual)}
-        best, options = math.inf, self.options._replace(n_init=1)
+        best, refined = math.inf, list[Candidate]()
         for candidate in ranked(fitted):
-            if hopes[candidate] > best:
-                continue
-            with candidate.noting_failure():
-                candidate.fit = candidate.run(self.source, candidate.mixture, options)
-                candidate.n_rows = self.source.survey.n_rows
-                self.score([candidate], self.judge)
-            if candidate.error:
-                candidate.fit, candidate.scores, candidate.value = None, {}, math.inf
-            best = min(best, candidate.value)
-            self.report("refining", candidate)
-        if best == math.inf:
-            raise ValueError(f"No candidate could be fitted to all the rows: {fitted[0].error}")
+            is_beaten = candidate.value > best and _is_past_the_turn(candidate, refined)
+            if hopes[candidate] <= best and not is_beaten:
+                self._run_on_all_rows(candidate, self.options._replace(n_init=1))
+                best = min(best, candidate.value)
+                refined.append(candidate)
+        self._check_any(ranked(refined))
+        if self.options.tol is None:
+            self._settle(ranked(refined)[:_CLOSEST])
+
+    def _settle(self, leaders: list[Candidate]) -> None:
+        """Go on with leaders that are closer than what the default stop may have left to gain."""
+        first, weight = leaders[0], self.judge.total_weight
+        doubt = 2 * weight * auto_tolerance(self.source, first.family.form, first.n_components)
+        close = [c for c in leaders if c.value < first.value + doubt]
+        steps = min(self.options.max_iter, _SETTLING_STEPS)
+        for candidate in close if len(close) > 1 else ():
+            was_converged = candidate.fit is not None and candidate.fit.converged
+            options = self.options._replace(tol=0.01 / weight, max_iter=steps, n_init=1)
+            self._run_on_all_rows(candidate, options)
+            if candidate.fit and was_converged:
+                candidate.fit = candidate.fit._replace(converged=True)
+
+    def _run_on_all_rows(self, candidate: Candidate, options: restarts.Options) -> None:
+        with candidate.noting_failure():
+            candidate.fit = candidate.run(self.source, candidate.mixture, options)
+            candidate.n_rows = self.source.survey.n_rows
+            self.score([candidate], self.judge)
+        if candidate.error:
+            candidate.fit, candidate.scores, candidate.value = None, {}, math.inf
+        self.report("refining", candidate)
