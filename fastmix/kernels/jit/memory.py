@@ -133,6 +133,22 @@ def gather(_: Any, like: Any, rows: Any, i: Any, last: Any, j: Any, element: Any
     return grid(like, rows, _intp, last, _intp, element), emit
 
 
+@intrinsic
+def prefetch(_: Any, rows: Any, i: Any, j: Any) -> Any:
+    """Start to bring ``rows[i, j]`` into cache. It is only a hint, so it may lie past the end."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        view = context.make_array(rows)(context, builder, args[0])
+        down, across = cgutils.unpack_tuple(builder, view.strides)
+        offset = builder.add(builder.mul(args[1], down), builder.mul(args[2], across))
+        kind = ir.FunctionType(ir.VoidType(), [view.data.type, *[cgutils.int32_t] * 3])
+        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        read, keep, data = map(cgutils.int32_t, (0, 3, 1))
+        builder.call(hint, [builder.gep(view.data, [offset]), read, keep, data])
+
+    return types.none(rows, _intp, _intp), emit
+
+
 def _elements_in(size: int) -> Any:
     def count(_: Any, array: Any) -> Any:
         value = 8 * size // array.dtype.bitwidth

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..jit.memory import gather, lanes, store
+from ..jit.memory import gather, lanes, prefetch, store
 from ..jit.policy import helper
 from ..records import SCALE, WEIGHT, Array, Job, Span, Sums, Tile, stage
 
@@ -18,6 +18,7 @@ def _transpose_into(panel: Array, rows: Array, span: Span, element: str) -> None
     for begin in range(0, whole, visit):
         for j in range(width):
             for t in range(begin, min(begin + visit, whole), step):
+                prefetch(rows, span.start + t + visit + j % step, j)
                 store(panel, j, t, gather(panel, rows, span.start + t, None, j, element))
     last = span.start + span.size - 1
     for t in range(whole, span.padded, step):

@@ -30,9 +30,9 @@ def _add_products(
 
 @helper
 def _add_triangle(
-    tile: Tile, centres: Array, k: int, i: int, height: int, n_rows: int, keep: bool
+    tile: Tile, centres: Array, k: int, i: int, height: int, n_rows: int, is_last: bool
 ) -> None:
-    """Sum a block of columns against itself; with ``keep``, leave it for `_add_products`."""
+    """Sum a block of columns against itself, and leave what `_add_products` will need of it."""
     x, r, z, wz, step = tile.x, tile.r, tile.z, tile.wz, lanes(tile.x)
     row = k * centres.shape[1] + i
     centre = transposed(spread(centres, k, i, 1, height))
@@ -43,8 +43,9 @@ def _add_triangle(
         weighted = centred * load(r, k, t, 1, 1)
         first += weighted
         second = fma(weighted, transposed(centred), second)
-        if keep:
+        if not is_last:
             store(z, i, t, centred)
+        if i:
             store(wz, 0, t, weighted)
     put(tile.lane_first, k, i * step, transposed(first))
     put_lower(tile.lane_second, row, i * step, second)
@@ -53,16 +54,16 @@ def _add_triangle(
 @stage
 def full_moments(precision: str, tail: int, blocks: bool) -> Any:
     def run(job: Job, tile: Tile, sums: Sums, span: Span) -> None:
-        centres, last = job.model.centres, len(tile.x) - tail
+        centres, last = job.model.centres, len(tile.x) - tail if blocks else 0
         for k in range(span.first, span.stop):
             if tile.masses[UNSUMMED, k] == 0:
                 continue
             top = k * centres.shape[1]
             if blocks:
                 for i in range(0, last, BLOCK):
-                    _add_triangle(tile, centres, k, i, BLOCK, span.padded, blocks)
+                    _add_triangle(tile, centres, k, i, BLOCK, span.padded, False)
                     _add_products(tile, top + i, 0, BLOCK, i, span.padded)
-            _add_triangle(tile, centres, k, last, tail, span.padded, blocks)
+            _add_triangle(tile, centres, k, last, tail, span.padded, True)
             if blocks:
                 _add_products(tile, top + last, 0, tail, last, span.padded)
 
