@@ -15,6 +15,8 @@ from ..model import Statistics
 _REACH = 0.5
 # The share of its run that the momentum keeps after an overshoot.
 _KEPT = 0.3
+# After t steps the push is t / (t + _LAG) of the last step.
+_LAG = 1.5
 _TINY = 1e-300
 
 
@@ -34,15 +36,15 @@ def _point(statistics: Statistics) -> _Point:
     return _Point(np.log(counts), statistics.means, spreads)
 
 
-def _squared_lengths(step: _Point, factors: Array) -> Array:
+def _lengths(step: _Point, factors: Array) -> Array:
     """Each component's step in the Fisher metric of the model that has these factors."""
     if factors.shape[1] == 1:
         means, spreads = factors * step.means[:, None], factors * factors * step.spreads
     else:
         means = factors @ step.means[:, :, None]
         spreads = factors @ step.spreads @ factors.transpose(0, 2, 1)
-    of_spreads = np.einsum("kij,kij->k", spreads, spreads)
-    return step.log_counts**2 + np.einsum("kij,kij->k", means, means) + of_spreads / 2
+    squares = np.einsum("kij,kij->k", means, means) + np.einsum("kij,kij->k", spreads, spreads) / 2
+    return np.hypot(np.sqrt(squares), step.log_counts)
 
 
 class Momentum:
@@ -63,10 +65,9 @@ class Momentum:
             return None
         self._run += 1
         step = _Point._make(a - b for a, b in zip(now, last))
-        lengths = np.sqrt(_squared_lengths(step, factors)) + _TINY
-        push = np.minimum(self._run / (self._run + 1.5), _REACH / lengths)
+        push = _REACH / np.maximum(_lengths(step, factors), _REACH * (1 + _LAG / self._run))
         counts = statistics.counts * np.exp(push * step.log_counts)
-        counts *= statistics.counts.sum() / counts.sum()
+        counts *= sum(statistics.counts.tolist()) / sum(counts.tolist())
         means = now.means + push[:, None] * step.means
         block_push = push.min() if statistics.kind == "pooled" else push[:, None, None]
         blocks = (now.spreads + block_push * step.spreads) * _sizes(statistics.kind, counts)

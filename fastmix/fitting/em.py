@@ -31,7 +31,7 @@ class Fit(NamedTuple, Generic[M]):
 
 def _leap(learner: Learner[M], source: Source, last: Step[M], momentum: Momentum) -> Step[M] | None:
     """A step from an extrapolated model, if that model is no worse than the last."""
-    guess = momentum.propose(last.statistics, last.model.gaussians.factors)
+    guess = momentum.propose(last.statistics, last.model.blocks.factors)
     if guess is None:
         return None
     try:

@@ -7,7 +7,7 @@ from ..kernels import Array, Rows
 
 #: The floor, as a multiple of a robust variance within clusters.
 RELATIVE_FLOOR = 1e-6
-_SAMPLE_SIZE = 4096
+_FEWEST_ROWS, _MOST_ROWS, _SAMPLE_VALUES = 512, 4096, 1 << 16
 
 
 def quantiles(rows: Rows, levels: Array) -> Array:
@@ -42,17 +42,18 @@ def auto_floor(source: Source, n_components: int, is_scale_free: bool) -> Array:
 
     It needs no clustering and no random numbers, so every start and source gets the same one.
     """
-    sample = source.sample(_SAMPLE_SIZE, np.random.default_rng(0))
-    steps = min(16 * n_components, 256)
+    size = min(max(_SAMPLE_VALUES // source.n_features, _FEWEST_ROWS), _MOST_ROWS)
+    sample = source.sample(size, np.random.default_rng(0))
+    steps = min(16 * n_components, size // 16)
     ladder = quantiles(sample, (np.arange(steps) + 0.5) / steps)
-    size = np.nan_to_num(np.abs(ladder[steps // 2]))
+    magnitude = np.nan_to_num(np.abs(ladder[steps // 2]))
     overall = source.survey.variances
     variances = np.fmin(_local_spreads(ladder) ** 2, overall)
-    is_varied = overall > np.square(1e-15 * size)
+    is_varied = overall > np.square(1e-15 * magnitude)
     _check_range(ladder, variances)
     floor = RELATIVE_FLOOR * np.where(is_varied, variances, 1.0)
     # A mean is only as exact as the dtype that holds it.
-    floor = np.maximum(floor, np.square(size * (6e-8 if source.is_single else 1e-15)))
+    floor = np.maximum(floor, np.square(magnitude * (6e-8 if source.is_single else 1e-15)))
     if is_scale_free:
         return floor
     return np.full_like(floor, floor[is_varied].min() if is_varied.any() else floor.max())

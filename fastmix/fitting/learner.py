@@ -3,8 +3,10 @@
 import dataclasses
 from typing import Generic, NamedTuple, Protocol, Self, TypeVar
 
+import numpy as np
+
 from ..data import Source
-from ..kernels import Array, Gaussians, Request
+from ..kernels import Array, Covariances, Gaussians, Request
 from ..model import Mixture, Statistics
 from ..model.expectation import expect
 from ..model.families import Family
@@ -14,6 +16,9 @@ from ..model.maximization import Maximizer
 class Model(Protocol):
     @property
     def gaussians(self) -> Gaussians: ...
+
+    @property
+    def blocks(self) -> Covariances: ...
 
     @property
     def empty(self) -> Array: ...
@@ -64,8 +69,10 @@ class MaximumLikelihood:
         assert statistics.log_likelihood is not None
         total = statistics.log_likelihood - maximizer.penalty_term(model)
         fresh = maximizer(statistics, model)
-        was_reseeded = maximizer.on_empty == "reseed" and bool(fresh.weights[fresh.empty].any())
-        is_break = was_reseeded or len(fresh.weights) < len(model.weights)
+        was_reseeded = (
+            maximizer.on_empty == "reseed" and np.count_nonzero(fresh.weights[fresh.empty]) > 0
+        )
+        is_break = bool(was_reseeded) or len(fresh.weights) < len(model.weights)
         return Step(statistics, total / source.total_weight, fresh, is_break)
 
     def maximize(self, statistics: Statistics, previous: Mixture | None) -> Mixture:

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import betaln, digamma, gammaln
 
 from ..data import Source
-from ..kernels import Array, Gaussians, Request, Safeguards
+from ..kernels import Array, Covariances, Gaussians, Request, Safeguards
 from ..model import Mixture, Statistics
 from ..model.expectation import expect
 from ..model.families import Family, Problem
@@ -62,6 +62,10 @@ class Posterior:
     mean_precision: Array  # (K,)
     degrees_of_freedom: Any  # (K,), or one number if tied
     shares: Array | None = None  # (K,), N_k / n
+
+    @property
+    def blocks(self) -> Covariances:
+        return self.mixture.blocks
 
     @property
     def empty(self) -> Array:

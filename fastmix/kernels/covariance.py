@@ -14,10 +14,9 @@ from .records import Array, array, f8, intp, record, task
 
 PLAIN, FLOORED, SINGULAR = range(3)
 
-_POTRF, _TRTRI, _POTRI, _SYEV = range(4)
+_POTRF, _TRTRI, _POTRI, _SYEVD = range(4)
 # LAPACK's upper triangle is the lower one of a C-ordered matrix.
 _LOWER, _NON_UNIT, _VECTORS = ord("U"), ord("N"), ord("V")
-_WORK_ROWS = 36
 
 
 class Safeguards(NamedTuple):
@@ -46,7 +45,7 @@ class Update(NamedTuple):
     scatter: Array  # (M, d, d)
     safeguards: Safeguards
     result: Covariances
-    work: Array  # (threads, _WORK_ROWS * d)
+    work: Array  # for each thread: eigenvalues, then LAPACK's integer and real work space
     lapack: Array  # addresses
 
 
@@ -63,7 +62,7 @@ UPDATE = record(
 
 @functools.cache
 def _lapack() -> Array:
-    names = "dpotrf", "dtrtri", "dpotri", "dsyev"
+    names = "dpotrf", "dtrtri", "dpotri", "dsyevd"
     addresses = [get_cython_function_address("scipy.linalg.cython_lapack", name) for name in names]
     return np.array(addresses, np.intp)
 
@@ -74,7 +73,7 @@ def new_update(counts: Array, scatter: Array, safeguards: Safeguards, n_threads:
     result = Covariances(
         np.empty(scatter.shape), np.empty(scatter.shape), np.empty(m), np.empty(m, np.uint8)
     )
-    work = np.empty((n_threads, _WORK_ROWS * d))
+    work = np.empty((n_threads, 2 * d * d + 40 * d + 8))
     return Update(counts, scatter, safeguards, result, work, _lapack())
 
 
@@ -102,8 +101,11 @@ def _raise_to_floor(update: Update, matrix: Array, vectors: Array, work: Array) 
     for i in range(d):
         for j in range(i + 1):
             vectors[i, j] *= math.sqrt(floor[i]) * math.sqrt(floor[j])
-    values, rest = work[:d], work[d:]
-    if call_lapack(update.lapack[_SYEV], _VECTORS, _LOWER, d, vectors, d, values, rest, len(rest)):
+    values, whole, real = work[:d], work[d : 6 * d + 3], work[6 * d + 3 :]
+    eigh = update.lapack[_SYEVD]
+    if call_lapack(
+        eigh, _VECTORS, _LOWER, d, vectors, d, values, real, len(real), whole, len(whole)
+    ):
         return False
     for v in range(d):
         if values[v] > 0.5:

@@ -99,6 +99,12 @@ class Gaussians(NamedTuple):
         factors = np.ascontiguousarray(np.broadcast_to(factors, (n_components, d, d)))
         return self._replace(form="full", factors=factors)
 
+    def for_holes(self) -> "Gaussians":
+        """As one of the two forms that can have missing values."""
+        if self.form == "spherical":
+            return self._replace(form="diag", factors=self.factors * np.ones(self.means.shape[1]))
+        return self.as_full() if self.form == "tied" else self
+
 
 def working_precision(rows: Rows, gaussians: Gaussians) -> str:
     """float32 for many float32 rows, unless this model would lose too many digits in it."""
@@ -124,7 +130,10 @@ def _cutoffs(gaussians: Gaussians, precision: str) -> Array:
 
 
 def holes_table(gaussians: Gaussians) -> Array:
-    """Means and precisions by column, padded to whole vectors of components."""
+    """What the stages for missing values read from `Model.table`."""
+    if gaussians.form == "diag":
+        scales = gaussians.factors[:, 0]
+        return np.vstack([2 * np.log(scales) - math.log(2 * math.pi), scales**-2.0])
     n_components = len(gaussians.means)
     precisions = (gaussians.factors.transpose(0, 2, 1) @ gaussians.factors).reshape(
         n_components, -1

@@ -74,9 +74,9 @@ def _new_output(recipe: Recipe, X: Array, table: Array | None) -> Output:
 
 def _run(recipe: Recipe, rows: Rows, gaussians: Gaussians, request: Request) -> Totals:
     precision, n_components, n_rows = recipe.precision, recipe.n_components, len(rows.X)
-    n_chunks = workspace.count_chunks(n_rows, recipe.cost)
+    n_chunks, per_thread = workspace.cut(recipe, n_rows)
     n_threads = min(n_chunks, thread_count(request.n_jobs)) if n_chunks > 1 else 1
-    key = workspace.key_for(recipe, n_rows, n_chunks, n_threads)
+    key = recipe, n_threads, min(n_chunks, per_thread * n_threads)
     space = workspace.borrow(key)
     table = holes_table(gaussians) if recipe.holes else request.table
     exact = recipe.goal == "component_log_prob"
@@ -88,8 +88,8 @@ def _run(recipe: Recipe, rows: Rows, gaussians: Gaussians, request: Request) -> 
         if request.safeguards is not None:
             update = new_update(moments.counts, moments.scatter, request.safeguards, n_threads)
             ending = ending[0], update_covariances()
-    for part in space.sums:
-        part[0] = 0.0
+    for part in space.totals:
+        part.fill(0.0)
     for first in range(0, n_chunks, space.n_slots):
         stop, cursor = min(first + space.n_slots, n_chunks), np.zeros(1, np.intp)
         chunks = cursor, first, stop, n_chunks, space.sparse_limit
@@ -98,7 +98,7 @@ def _run(recipe: Recipe, rows: Rows, gaussians: Gaussians, request: Request) -> 
         last = ending if stop == n_chunks else (0, 0)
         tasks = sweep.sweep(precision), sweep.merge(precision), *last
         driver.run_pass(precision, n_threads, tasks, job, update)
-    tallies = space.sums.tallies[0, 0] / rows.input.weight_scale
+    tallies = space.totals.tallies[0] / rows.input.weight_scale
     workspace.give_back(key, space)
     return Totals(
         tallies[:n_components],
@@ -113,16 +113,19 @@ def _run(recipe: Recipe, rows: Rows, gaussians: Gaussians, request: Request) -> 
 
 def _is_finite(totals: Totals) -> bool:
     scatter = totals.moments.scatter
-    return math.isfinite(totals.log_likelihood) and bool(np.isfinite(scatter).all())
+    return (
+        math.isfinite(totals.log_likelihood)
+        and np.count_nonzero(np.isfinite(scatter)) == scatter.size
+    )
 
 
 def run_pass(rows: Rows, gaussians: Gaussians, request: Request) -> Totals:
     """Read each row once. Raises FloatingPointError if the sums are not finite.
 
-    Scatter has the form of ``gaussians``, but is full where values are missing.
+    Scatter has the form of ``gaussians``, but is not pooled where values are missing.
     """
     if rows.has_holes and gaussians.form != "full":
-        gaussians, request = gaussians.as_full(), request._replace(safeguards=None)
+        gaussians, request = gaussians.for_holes(), request._replace(safeguards=None)
     n_components, d = gaussians.means.shape
     width = rows.X.shape[1]
     if rows.given is not None and request.assignment != "given":

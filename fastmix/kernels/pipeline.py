@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from .jit.target import BLOCK, TALL, TILE_BYTES, VECTOR_BYTES
-from .stages import assign, density, emit, gates, load, missing, moments, rowwise
+from .stages import assign, density, emit, gates, load, missing, missing_axes, moments, rowwise
 
 # Beyond this, one thread's lanes would crowd out the cache, and moments are summed row-wise.
 _MOST_LANE_BYTES = 1 << 23
@@ -41,6 +41,11 @@ class Recipe(NamedTuple):
     @property
     def diagonal(self) -> bool:
         return self.form in ("diag", "spherical")
+
+    @property
+    def solves(self) -> bool:
+        """Whether rows with holes each need a linear system solved."""
+        return self.holes and not self.diagonal
 
     @property
     def cost(self) -> int:
@@ -95,6 +100,8 @@ def _density(recipe: Recipe) -> list[int]:
             density.whiten(precision, recipe.odd_block),
             density.axis_density(precision, "tied"),
         ]
+    if recipe.diagonal and recipe.holes:
+        return [missing_axes.masked_density(precision)]
     if recipe.diagonal:
         return [density.axis_density(precision, recipe.form)]
     if d <= BLOCK:
@@ -107,6 +114,8 @@ def _moments(recipe: Recipe) -> list[int]:
     precision = recipe.precision
     if recipe.form == "tied":
         return [moments.pooled_moments(precision)]
+    if recipe.diagonal and recipe.holes:
+        return [missing_axes.masked_moments(precision)]
     stages = [rowwise.rowwise_moments(precision, recipe.diagonal)] if recipe.sparse_limit else []
     if recipe.diagonal:
         stages.append(moments.diagonal_moments(precision, recipe.odd_block))
@@ -127,7 +136,7 @@ _FINISHES = {
     "log_likelihood": (True, []),
     "log_prob": (True, [emit.emit_log_prob]),
     "responsibilities": (True, [assign.weigh, emit.emit_table]),
-    "imputed": (True, [assign.weigh, missing.emit_imputed]),
+    "imputed": (True, [assign.weigh]),
     "component_log_prob": (False, [emit.find_likeliest, emit.emit_table]),
     "labels": (False, [emit.find_likeliest]),
     "certainty": (True, [emit.tally_certainty]),
@@ -146,12 +155,15 @@ def pipeline(recipe: Recipe) -> Pipeline:
         stages.append(load.load_responsibilities(precision))
     else:
         inner = _density(recipe)
-        wrappers = (missing.find_holes, missing.marginal_density) if recipe.holes else ()
+        wrappers = (missing.find_holes, missing.marginal_density) if recipe.solves else ()
         stages += [wrapper(precision) for wrapper in wrappers] or inner
         stages += _assignment(recipe) if is_soft else []
     stages += [step(precision) for step in finish]
+    if recipe.goal == "imputed":
+        fill = missing.emit_imputed if recipe.solves else missing_axes.emit_blended_means
+        stages.append(fill(precision))
     if recipe.goal == "moments":
-        if recipe.holes:
+        if recipe.solves:
             inner = inner + _moments(recipe)
             stages.append(missing.expected_moments(precision))
             flushes.append(missing.flush_holes(precision))

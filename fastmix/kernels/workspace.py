@@ -1,5 +1,6 @@
 """How a pass is cut into chunks, and the memory in which it runs."""
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ _MOST_SLOT_BYTES = 1 << 24
 _MOST_IDLE_BYTES = 1 << 25
 
 
-def count_chunks(n_rows: int, cost: int) -> int:
+def _count_chunks(n_rows: int, cost: int) -> int:
     """A power of two: up to 8 as soon as threads pay, and up to 256 while each has 4,096 rows.
 
     Emptying a chunk's sums costs about as much as 100 rows, hence the least sizes.
@@ -26,6 +27,14 @@ def count_chunks(n_rows: int, cost: int) -> int:
     wanted = min(wanted, work // _LEAST_CHUNK_WORK)
     wanted = max(wanted, min(2 * work // _MOST_CHUNK_WORK, n_rows // 512), 1)
     return 1 << (wanted.bit_length() - 1)
+
+
+@functools.lru_cache(maxsize=256)
+def cut(recipe: Recipe, n_rows: int) -> tuple[int, int]:
+    """The number of chunks, and how many a thread may take in one call before Ctrl-C is heard."""
+    n_chunks = _count_chunks(n_rows, recipe.cost)
+    chunk_work = max(n_rows * recipe.cost // n_chunks, 1)
+    return n_chunks, 1 << max(_MOST_CHUNK_WORK // chunk_work, 1).bit_length()
 
 
 def _aligned(shape: tuple[int, ...], dtype: str) -> Array:
@@ -50,7 +59,7 @@ def _tiles(recipe: Recipe, n_threads: int) -> Tile:
     line = LINE_BYTES * rows // TILE_BYTES
     pitch = PITCH_BYTES * rows // TILE_BYTES
     n_holes, n_indices = 0, rows
-    if recipe.holes:
+    if recipe.solves:
         n_holes, n_indices = missing.scratch_sizes(d, -(-n_components // lanes))
     shapes = [
         *[(height, pitch) for height in (d, p, p, n_components, PER_ROW)],
@@ -69,6 +78,7 @@ class Workspace(NamedTuple):
     addresses: tuple[Array, ...]
     tiles: Tile
     sums: Sums
+    totals: Sums  # the first slot of `sums`
     n_slots: int  # chunks in one compiled call
     sparse_limit: int
     padded_width: int
@@ -81,32 +91,28 @@ def _build(recipe: Recipe, n_threads: int, n_slots: int) -> Workspace:
     n_slots = max(n_threads, min(n_slots, _MOST_SLOT_BYTES // slot_bytes // n_threads * n_threads))
     tiles = _tiles(recipe, n_threads)
     sums = Sums._make(_aligned((1 + n_slots, *shape), "float64") for shape in shapes)
+    totals = Sums._make(part[0] for part in sums)
     addresses = tuple(np.array(group, np.intp) for group in pipeline(recipe))
     n_bytes = sum(part.nbytes for part in (*tiles, *sums))
     return Workspace(
-        addresses, tiles, sums, n_slots, recipe.sparse_limit, recipe.padded_width, n_bytes
+        addresses, tiles, sums, totals, n_slots, recipe.sparse_limit, recipe.padded_width, n_bytes
     )
 
 
+#: The recipe, the threads, and the chunks in one call.
 Key = tuple[Recipe, int, int]
 _idle: dict[Key, Workspace] = {}
 
 
-def key_for(recipe: Recipe, n_rows: int, n_chunks: int, n_threads: int) -> Key:
-    """Few enough chunks go into one compiled call that Ctrl-C is soon heard."""
-    chunk_work = max(n_rows * recipe.cost // n_chunks, 1)
-    per_thread = 1 << max(_MOST_CHUNK_WORK // chunk_work, 1).bit_length()
-    return recipe, n_threads, min(n_chunks, per_thread * n_threads)
-
-
 def borrow(key: Key) -> Workspace:
     """A workspace for the caller alone, reused if possible: fresh memory is slow to touch."""
-    return _idle.pop(key, None) or _build(*key)
+    if (workspace := _idle.pop(key, None)) is None:
+        workspace, others = _build(*key), list(_idle.values())
+        if len(others) > 63 or sum(w.n_bytes for w in (*others, workspace)) > _MOST_IDLE_BYTES:
+            _idle.clear()
+    return workspace
 
 
 def give_back(key: Key, workspace: Workspace) -> None:
     if workspace.n_bytes <= _MOST_IDLE_BYTES:
-        others = list(_idle.values())
-        if len(others) > 31 or sum(w.n_bytes for w in (*others, workspace)) > _MOST_IDLE_BYTES:
-            _idle.clear()
         _idle[key] = workspace

@@ -230,7 +230,7 @@ def block_statistics(gaussians: Gaussians, request: Request, rows: Rows) -> Stat
     totals = checked_pass(rows, gaussians, request)
     kind = KINDS[gaussians.form]
     return Statistics.of(
-        "full" if rows.has_holes else kind,
+        "full" if rows.has_holes and kind == "pooled" else kind,
         *totals.moments,
         log_likelihood=None if request.assignment == "given" else totals.log_likelihood,
         r_log_r=totals.r_log_r if request.assignment == "entropy" else None,
