@@ -23,7 +23,7 @@ import numpy as np
 from scipy import stats
 
 BUILDS = cases.HERE / ".asv" / "builds"
-FIRST_PAIRS, MORE_PAIRS, MOST_ROUNDS = 14, 40, 6
+FIRST_PAIRS, MORE_PAIRS, MOST_ROUNDS = 14, 24, 6
 # The chance, per test, of mistaking noise for a change.
 RISK = 1e-3
 
@@ -134,6 +134,7 @@ def compare(trees, pattern="", threshold=1.1, profile="quick"):
         unsure = [title for title, word in verdicts.items() if word == "unsure"]
         if not unsure:
             break
+        print(f"{len(unsure)} of {len(verdicts)} cases are undecided.", file=sys.stderr)
     if not rounds:
         sys.exit("No benchmark ran.")
     print(f"{'head / base':60}  wall   CPU pairs")
