@@ -1,5 +1,6 @@
 """The thin drivers that run workers on threads, and the compiled calls that chain them."""
 
+import time
 from typing import Any
 
 from numba import prange, types
@@ -8,7 +9,7 @@ from . import threads
 from .covariance import UPDATE, Update
 from .jit.pointers import call, erased, reference
 from .jit.policy import addressed, entry
-from .records import Job, intp, job_type
+from .records import WORKERS, Job, intp, job_type
 
 #: The addresses of the tasks of one call, in order. An address of 0 is skipped.
 Tasks = tuple[int, int, int, int]
@@ -16,10 +17,12 @@ _TASKS = types.UniTuple(intp, 4)
 
 
 def _driver(parallel: bool) -> Any:
-    def run(tasks: Tasks, works: Tasks, n_threads: int) -> None:
+    def run(tasks: Tasks, works: Tasks, n_threads: int, n_shared: int) -> None:
         for step in range(len(tasks)):
             task, work = tasks[step], works[step]
-            if task:
+            if task and step >= n_shared:
+                call(task, work, intp(0), intp(1))
+            elif task:
                 for thread in prange(n_threads):
                     call(task, work, intp(thread), n_threads)
 
@@ -27,18 +30,21 @@ def _driver(parallel: bool) -> Any:
 
 
 def _signature(_: bool) -> Any:
-    return types.none(_TASKS, _TASKS, intp)
+    return types.none(_TASKS, _TASKS, intp, intp)
 
 
 _serial = addressed(_signature)(_driver)
 _parallel = addressed(_signature, parallel=True)(_driver)
 
 
-@entry(lambda precision: types.none(intp, intp, _TASKS, job_type(precision), UPDATE))
+@entry(lambda precision: types.none(intp, intp, intp, _TASKS, job_type(precision), UPDATE))
 def _enter_pass(precision: str) -> Any:
-    def run(driver: int, n_threads: int, tasks: Tasks, job: Job, update: Update) -> None:
+    def run(
+        driver: int, n_threads: int, n_shared: int, tasks: Tasks, job: Job, update: Update
+    ) -> None:
         shared = erased(reference(job))
-        call(driver, tasks, (shared, shared, shared, erased(reference(update))), n_threads)
+        works = shared, shared, shared, erased(reference(update))
+        call(driver, tasks, works, n_threads, n_shared)
 
     return run
 
@@ -47,23 +53,28 @@ def _enter_pass(precision: str) -> Any:
 def _enter_update() -> Any:
     def run(driver: int, n_threads: int, tasks: Tasks, update: Update) -> None:
         shared = erased(reference(update))
-        call(driver, tasks, (shared, shared, shared, shared), n_threads)
+        call(driver, tasks, (shared, shared, shared, shared), n_threads, intp(1))
 
     return run
 
 
-def _launch(enter: Any, n_threads: int, *arguments: Any) -> None:
-    if n_threads > 1:
-        with threads.pool(n_threads) as entered:
-            if entered:
-                return enter(_parallel(True), n_threads, *arguments)
-    return enter(_serial(False), 1, *arguments)
+def run_pass(
+    precision: str, n_threads: int, n_shared: int, tasks: Tasks, job: Job, update: Update
+) -> None:
+    """One compiled call: sweep, merge and centre on ``job``, then the update of covariances.
 
-
-def run_pass(precision: str, n_threads: int, tasks: Tasks, job: Job, update: Update) -> None:
-    """One compiled call: sweep, merge and centre on ``job``, then the update of covariances."""
-    _launch(_enter_pass(precision), n_threads, tasks, job, update)
+    The first ``n_shared`` tasks run on all of the threads, and the rest on the caller's.
+    """
+    enter = _enter_pass(precision)
+    with threads.pool(n_threads) as entered:
+        if not entered:
+            return enter(_serial(False), 1, 0, tasks, job, update)
+        driver, began = _parallel(True), time.monotonic()
+        enter(driver, n_threads, n_shared, tasks, job, update)
+        return threads.judge_pool(time.monotonic() - began, job.schedule.cursor[WORKERS])
 
 
 def run_update(n_threads: int, task: int, update: Update) -> None:
-    _launch(_enter_update(), n_threads, (task, 0, 0, 0), update)
+    with threads.pool(n_threads) as entered:
+        driver = _parallel(True) if entered else _serial(False)
+        _enter_update()(driver, n_threads if entered else 1, (task, 0, 0, 0), update)

@@ -15,8 +15,10 @@ from .threads import quiet_blas, thread_count
 
 _NO_MOMENTS = Moments(np.empty(0), np.empty((0, 0)), np.empty((0, 0, 0)))
 _NO_OUTPUT = {p: Output(np.empty((0, 0), p), np.empty(0, np.intp)) for p in ("float64", "float32")}
-# Below this many multiply-adds the update is not worth waking threads for.
-_WORTH_THREADS = 1 << 20
+# Below this many multiply-adds, what follows the sweep is not worth waking threads for.
+_WORTH_THREADS = 1 << 18
+# Merging an element, which is not in cache, takes as long as this many.
+_MERGE_COST = 4
 
 
 class Totals(NamedTuple):
@@ -88,16 +90,18 @@ def _run(recipe: Recipe, rows: Rows, gaussians: Gaussians, request: Request) -> 
         if request.safeguards is not None:
             update = new_update(moments.counts, moments.scatter, request.safeguards, n_threads)
             ending = ending[0], update_covariances()
+    ending_work = space.sums.second.size * _MERGE_COST + moments.scatter.size * recipe.n_features
+    n_shared = 4 if ending_work > _WORTH_THREADS else 1
     for part in space.totals:
         part.fill(0.0)
     for first in range(0, n_chunks, space.n_slots):
-        stop, cursor = min(first + space.n_slots, n_chunks), np.zeros(1, np.intp)
+        stop, cursor = min(first + space.n_slots, n_chunks), np.zeros(2, np.intp)
         chunks = cursor, first, stop, n_chunks, space.sparse_limit
         schedule = Schedule._make(space.addresses + chunks)
         job = Job(rows.input, model, output, schedule, space.tiles, space.sums, moments)
         last = ending if stop == n_chunks else (0, 0)
         tasks = sweep.sweep(precision), sweep.merge(precision), *last
-        driver.run_pass(precision, n_threads, tasks, job, update)
+        driver.run_pass(precision, n_threads, n_shared, tasks, job, update)
     tallies = space.totals.tallies[0] / rows.input.weight_scale
     workspace.give_back(key, space)
     return Totals(

@@ -76,6 +76,8 @@ class Tile(NamedTuple):
 WEIGHT, SCALE, LOG_PROB, TEMPORARY, PER_ROW = range(5)
 MASS, UNSUMMED = range(2)
 LOG_LIKELIHOOD, R_LOG_R = range(2)
+# The entries of `Schedule.cursor`.
+TAKEN, WORKERS = range(2)
 
 
 class Span(NamedTuple):
@@ -102,7 +104,7 @@ class Schedule(NamedTuple):
     stages: Array  # addresses, called in order on each tile
     inner: Array  # addresses of the stages that another stage calls
     flushes: Array  # addresses of the stages that empty the lanes into the sums
-    cursor: Array  # (1,), how many chunks the threads have taken
+    cursor: Array  # (2,), how many chunks have been taken, and by how many threads
     first_chunk: int
     stop_chunk: int
     n_chunks: int

@@ -10,7 +10,7 @@ from .jit.memory import lanes, tile_rows
 from .jit.pointers import call, clear, reference, restored, take_next
 from .jit.policy import helper
 from .jit.target import STRIP
-from .records import Array, Job, Span, Sums, Tile, job_type, task
+from .records import TAKEN, WORKERS, Array, Job, Span, Sums, Tile, job_type, task
 
 # Tiles between flushes: float32 lanes must not take so many terms that they lose digits.
 _FLUSH_EVERY = {"float64": 1 << 30, "float32": 16}
@@ -49,13 +49,14 @@ def sweep(precision: str) -> Any:
                 *(a.lane_first[i], a.lane_second[i], a.spare[i], a.holes[i], a.indices[i]),
             )
         )
-        while True:
-            slot = 1 + take_next(schedule.cursor)
-            chunk = schedule.first_chunk + slot - 1
-            if chunk >= schedule.stop_chunk:
-                return
-            sums = reference(Sums(b.tallies[slot], b.first[slot], b.second[slot]))
-            _sweep_chunk(job, tile, sums, chunk, flush_every)
+        n_chunks = schedule.stop_chunk - schedule.first_chunk
+        taken = take_next(schedule.cursor, TAKEN)
+        if taken < n_chunks:
+            take_next(schedule.cursor, WORKERS)
+        while taken < n_chunks:
+            sums = reference(Sums(b.tallies[1 + taken], b.first[1 + taken], b.second[1 + taken]))
+            _sweep_chunk(job, tile, sums, schedule.first_chunk + taken, flush_every)
+            taken = take_next(schedule.cursor, TAKEN)
 
     return run
 

@@ -5,6 +5,7 @@ import functools
 import multiprocessing
 import os
 import threading
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,6 +16,8 @@ from threadpoolctl import ThreadpoolController
 
 # Below this width BLAS libraries use one thread of their own accord.
 _THREADED_WIDTH = 24
+_STALL, _LONGEST_REST = 0.002, 0.1  # seconds
+_ALONE = contextlib.nullcontext(False)
 
 
 class _Process:
@@ -29,6 +32,7 @@ class _Process:
         self.may_use_pool = not (forked and (parallel._is_initialized or self.ran_openmp))
         # Numba's workqueue layer aborts when two threads enter it at once.
         self.pool = threading.Lock()
+        self.rest = self.rest_ends = 0.0
         self.blas_lock = threading.Lock()
         self.blas_users = 0
         self.blas_limit: Any = None
@@ -60,9 +64,26 @@ def thread_count(n_jobs: int | None) -> int:
     return max(1, allowed + 1 + (n_jobs or -1))
 
 
+def pool(n_threads: int) -> contextlib.AbstractContextManager[bool]:
+    """Enter Numba's thread pool if it is wanted and free. Yields whether the caller has it."""
+    if n_threads == 1 or time.monotonic() < _process.rest_ends:
+        return _ALONE
+    return _enter_pool(n_threads)
+
+
+def judge_pool(seconds: float, n_workers: int) -> None:
+    """Do without the pool for a while after a slow call in which only one thread got any work.
+
+    Its threads are then sharing a core, as they can for 0.1 s after the program calls a threaded
+    BLAS, and each wait for the others costs a time slice: more than a short pass itself.
+    """
+    is_stalled = n_workers == 1 and seconds > _STALL
+    _process.rest = min(2 * max(_process.rest, seconds), _LONGEST_REST) if is_stalled else 0.0
+    _process.rest_ends = time.monotonic() + _process.rest
+
+
 @contextlib.contextmanager
-def pool(n_threads: int) -> Iterator[bool]:
-    """Enter Numba's thread pool if it is free. Yields whether the caller has it."""
+def _enter_pool(n_threads: int) -> Iterator[bool]:
     lock = _process.pool
     if not lock.acquire(blocking=False):
         yield False

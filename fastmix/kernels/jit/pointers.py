@@ -118,14 +118,14 @@ def call_lapack(_: Any, address: Any, *arguments: Any) -> Any:
 
 
 @intrinsic
-def take_next(_: Any, counter: Any) -> Any:
-    """Return ``counter[0]`` and add 1 to it, atomically."""
+def take_next(_: Any, counters: Any, i: Any) -> Any:
+    """Return ``counters[i]`` and add 1 to it, atomically."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        data = context.make_array(counter)(context, builder, args[0]).data
-        return builder.atomic_rmw("add", data, cgutils.intp_t(1), "monotonic")
+        data = context.make_array(counters)(context, builder, args[0]).data
+        return builder.atomic_rmw("add", builder.gep(data, [args[1]]), cgutils.intp_t(1), "monotonic")
 
-    return types.intp(counter), emit
+    return types.intp(counters, types.intp), emit
 
 
 @intrinsic
