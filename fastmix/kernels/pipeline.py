@@ -60,7 +60,7 @@ class Recipe(NamedTuple):
         vectors = -(-d // lanes)
         if self.diagonal:
             dense, fixed, per_row = 4 * d, 60 + 10 * vectors, 12 + 8 * vectors
-        elif d >= 8 * lanes or self.n_components * d * d * VECTOR_BYTES > _MOST_LANE_BYTES:
+        elif d > 5 * lanes or self.n_components * d * d * VECTOR_BYTES > _MOST_LANE_BYTES:
             return self.tile_rows
         else:
             products = (d + TALL) * (vectors + 1) // 2

@@ -38,22 +38,37 @@ def _list_members(tile: Tile, k: int, n_rows: int) -> None:
 
 
 @helper
-def _pack(tile: Tile, sums: Sums, centres: Array, k: int, count: int, diagonal: bool) -> None:
+def _pack_vectors(
+    tile: Tile, sums: Sums, centres: Array, k: int, count: int, diagonal: bool, j: int, n: int
+) -> None:
     spare, per_row, indices, packed = tile.spare, tile.per_row, tile.indices, tile_rows(tile.x)
-    for j in range(0, len(tile.x), lanes(spare)):
-        centre = fetch(centres, k, j, 1, 1)
-        first = squares = zeros(spare, 1, 1)
-        for m in range(count):
-            root = spread(per_row, TEMPORARY, m, 1, 1)
-            scaled = (fetch(spare, indices[m], j, 1, 1) - centre) * root
-            first = fma(scaled, root, first)
-            if diagonal:
-                squares = fma(scaled, scaled, squares)
-            else:
-                put(spare, packed + m, j, scaled)
-        add_to(sums.first, k, j, first)
+    centre = fetch(centres, k, j, 1, n)
+    first = squares = zeros(spare, 1, n)
+    for m in range(count):
+        root = spread(per_row, TEMPORARY, m, 1, 1)
+        scaled = (fetch(spare, indices[m], j, 1, n) - centre) * root
+        first = fma(scaled, root, first)
         if diagonal:
-            add_to(sums.second, k, j, squares)
+            squares = fma(scaled, scaled, squares)
+        else:
+            put(spare, packed + m, j, scaled)
+    add_to(sums.first, k, j, first)
+    if diagonal:
+        add_to(sums.second, k, j, squares)
+
+
+@helper
+def _pack(tile: Tile, sums: Sums, centres: Array, k: int, count: int, diagonal: bool) -> None:
+    """Several vectors at a time, or each row would wait for the last one's sum."""
+    step, j, d = lanes(tile.x), 0, len(tile.x)
+    while d - j > 3 * step:
+        _pack_vectors(tile, sums, centres, k, count, diagonal, j, 4)
+        j += 4 * step
+    if d - j > step:
+        _pack_vectors(tile, sums, centres, k, count, diagonal, j, 2)
+        j += 2 * step
+    if d > j:
+        _pack_vectors(tile, sums, centres, k, count, diagonal, j, 1)
 
 
 @helper
