@@ -108,7 +108,10 @@ class FastMixture(Scoring):
         tol = None if is_auto(self.tol) else self.tol
         accelerate = tol is None if is_auto(self.accelerate) else bool(self.accelerate)
         options = restarts.Options(tol, self.max_iter, accelerate, self.n_init)
-        return options._replace(n_init=1, before=self.lower_bound_) if self._resumes else options
+        if self._resumes:
+            return options._replace(n_init=1, before=self.lower_bound_)
+        is_searched = is_auto(self.init_params) and getattr(self, "means_init", None) is None
+        return options._replace(is_searched=is_searched and accelerate)
 
     def _reporter(self) -> restarts.Progress | None:
         return self._progress(self) if self.verbose else None

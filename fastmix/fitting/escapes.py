@@ -24,6 +24,16 @@ from .variational import Variational, heaviest_first
 _COINCIDENT = 0.05
 
 
+def _have_one_shape(statistics: Statistics, variances: Array, pairs: Array) -> Array:
+    """Components that agree in every column can still differ in their correlations."""
+    if statistics.kind != "full":
+        return np.ones(len(pairs), bool)
+    d, scales = variances.shape[1], np.sqrt(variances * statistics.counts[:, None])[pairs]
+    both = statistics.blocks[pairs] / scales[..., None] / scales[..., None, :] + 1e-9 * np.eye(d)
+    gaps = np.linalg.slogdet(both.mean(axis=1))[1] - np.linalg.slogdet(both)[1].mean(axis=1)
+    return 2 * gaps < _COINCIDENT * d
+
+
 def _parted_twins(statistics: Statistics) -> Iterator[Statistics]:
     """Components that coincide sit on a saddle, which EM leaves too slowly for any rule to see."""
     alive = np.flatnonzero(~find_empty(statistics.counts))
@@ -32,9 +42,12 @@ def _parted_twins(statistics: Statistics) -> Iterator[Statistics]:
     variances = np.abs(own.diagonals) / sizes + 1e-300 + np.zeros_like(own.means)
     places = np.hstack([own.means / np.sqrt(np.median(variances, axis=0)), np.log(variances) / 2])
     distances = pdist(places, "sqeuclidean")
-    if (is_close := distances < _COINCIDENT * own.means.shape[1]).any():
-        pairs = np.column_stack(np.triu_indices(len(alive), 1))[is_close]
-        first, second = alive[pruning.disjoint(pairs[np.argsort(distances[is_close])])].T
+    if not (is_close := distances < _COINCIDENT * own.means.shape[1]).any():
+        return
+    pairs = np.column_stack(np.triu_indices(len(alive), 1))[is_close]
+    pairs = pruning.disjoint(pairs[np.argsort(distances[is_close])])
+    if len(pairs := pairs[_have_one_shape(own, variances, pairs)]):
+        first, second = alive[pairs].T
         n_components, n_pairs = len(statistics.counts), len(first)
         donors = np.arange(n_components - 2 * n_pairs, n_components - n_pairs)
         parted = split_off(absorbed(statistics, first, second), donors)

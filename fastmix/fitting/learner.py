@@ -50,12 +50,16 @@ class Learner(Protocol[M]):
 
     def without_reseeding(self) -> Self: ...
 
+    def roughly(self) -> Self:
+        """The same, with passes in float32 wherever that is safe."""
+
 
 @dataclasses.dataclass(frozen=True)
 class MaximumLikelihood:
     """EM for the mean log-likelihood, less any penalty."""
 
     maximizer: Maximizer
+    is_rough: bool = False
 
     @property
     def family(self) -> Family:
@@ -64,7 +68,7 @@ class MaximumLikelihood:
     def step(self, source: Source, model: Mixture) -> Step[Mixture]:
         maximizer, guards = self.maximizer, self.maximizer.safeguards
         chained = None if source.rows is None else maximizer.chained
-        request = Request(n_jobs=source.n_jobs, safeguards=chained)
+        request = Request(n_jobs=source.n_jobs, safeguards=chained, is_rough=self.is_rough)
         statistics = expect(source.reduce, model.gaussians, request, guards.floor + guards.ridge)
         assert statistics.log_likelihood is not None
         total = statistics.log_likelihood - maximizer.penalty_term(model)
@@ -81,5 +85,9 @@ class MaximumLikelihood:
     def per_row(self, step: Step[Mixture]) -> float:
         return step.objective
 
-    def without_reseeding(self) -> "MaximumLikelihood":
-        return MaximumLikelihood(dataclasses.replace(self.maximizer, on_empty="keep"))
+    def without_reseeding(self) -> Self:
+        maximizer = dataclasses.replace(self.maximizer, on_empty="keep")
+        return dataclasses.replace(self, maximizer=maximizer)
+
+    def roughly(self) -> Self:
+        return dataclasses.replace(self, is_rough=True)

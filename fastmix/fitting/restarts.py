@@ -1,16 +1,17 @@
 """Whole fits: a start, the loop, and the best of several."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 from ..data import Source
-from ..kernels import Gaussians, quiet_blas
+from ..kernels import quiet_blas
 from . import em
 from .escapes import escape
 from .learner import Learner, M
-from .stopping import LastChange, LittleLeft, Rule, auto_tolerance
+from .stopping import LastChange, LittleLeft, Rule, auto_tolerance, is_heavy
 
 
 class Progress(Protocol):
@@ -27,12 +28,38 @@ class Options(NamedTuple):
     accelerate: bool = True
     n_init: int = 1
     before: float = -math.inf  # the objective from which a warm start resumes
+    is_searched: bool = (
+        False  # whether the start is the default, so that the path is ours to choose
+    )
 
 
-def _rule(options: Options, source: Source, start: Gaussians) -> Rule:
-    if options.tol is None:
-        return LittleLeft(auto_tolerance(source, start.form, len(start.means)))
-    return LastChange(options.tol, options.before)
+OnStep = Callable[[list[float]], None] | None
+
+
+def _converge(
+    learner: Learner[M], source: Source, start: M, options: Options, on_step: OnStep
+) -> em.Fit[M]:
+    if options.tol is not None:
+        rule: Rule = LastChange(options.tol, options.before)
+    else:
+        rule = LittleLeft(auto_tolerance(source, start.gaussians.form, len(start.empty)))
+    run = functools.partial(em.run, learner, source, rule=rule, accelerate=options.accelerate)
+    result = run(start, max_iter=options.max_iter, on_step=on_step)
+    return escape(learner, source, result, run, options.max_iter) if options.tol is None else result
+
+
+def _converge_roughly(
+    learner: Learner[M], source: Source, start: M, options: Options, on_step: OnStep
+) -> em.Fit[M]:
+    """Every step but the last in float32, whose rounding is far below the tolerance."""
+    shorter = options._replace(max_iter=options.max_iter - 1)
+    rough = _converge(learner.roughly(), source, start, shorter, on_step)
+    last = em.run(learner, source, rough.model, LastChange(0.0), 1)
+    objectives = rough.objectives + last.objectives
+    empty = rough.empty | last.empty if len(last.empty) == len(rough.empty) else last.empty
+    if not empty.any():  # with no reseed, only that rounding can make the objective fall
+        objectives = list(itertools.accumulate(objectives[::-1], min))[::-1]
+    return last._replace(objectives=objectives, converged=rough.converged, empty=empty)
 
 
 def fit(
@@ -48,15 +75,11 @@ def fit(
         if progress:
             progress.begin(restart)
         model = start()
-        rule = _rule(options, source, model.gaussians)
+        is_rough = options.is_searched and options.tol is None and options.max_iter > 1
+        is_rough = is_rough and is_heavy(source, model.gaussians.form, len(model.empty))
+        converge = _converge_roughly if is_rough and not source.is_single else _converge
         with quiet_blas(source.n_features):
-            on_step = progress.step if progress else None
-            run = functools.partial(
-                em.run, learner, source, rule=rule, accelerate=options.accelerate
-            )
-            result = run(model, max_iter=options.max_iter, on_step=on_step)
-            if options.tol is None:
-                result = escape(learner, source, result, run, options.max_iter)
+            result = converge(learner, source, model, options, progress.step if progress else None)
         if progress:
             progress.end(result)
         if best is None or result.objective > best.objective or not result.objectives:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..data import InMemory, Source
-from ..kernels import Array, Covariances, Rows, quiet_blas
+from ..kernels import Array, Covariances, Rows
 from ..model import Mixture, Statistics
 from ..model.families import Family
 from ..model.maximization import Maximizer, find_empty
@@ -63,8 +63,7 @@ def first_statistics(
         )
     if means is None and known is not None:
         means = np.where(known.counts[:, None] > 0, known.means, np.nan)
-    with quiet_blas(source.n_features):
-        return search(source, family, n_components, floor(), generator(rng), means)
+    return search(source, family, n_components, floor(), generator(rng), means)
 
 
 def _stand_in(statistics: Statistics, maximizer: Maximizer) -> Mixture:

@@ -13,6 +13,8 @@ _LOOSEST, _SMALL_DATA = 1e-3, 1e-4
 _NEGLIGIBLE_TOTAL = 0.05
 # From this much work in a pass, further passes are no longer almost free.
 _COSTLY_WORK = 2e7
+# From this much, float32 passes repay the compiling of their kernels.
+_HEAVY_WORK = 2.5e8
 
 
 class Rule(Protocol):
@@ -56,8 +58,16 @@ class LittleLeft(NamedTuple):
         return recent <= 0 or recent * recent < self.tol * (earlier - recent)
 
 
+def pass_work(source: Source, form: str, n_components: int) -> int:
+    """Roughly the arithmetic in one pass."""
+    return source.survey.n_rows * row_cost(form, source.n_features, n_components)
+
+
+def is_heavy(source: Source, form: str, n_components: int) -> bool:
+    return pass_work(source, form, n_components) > _HEAVY_WORK
+
+
 def auto_tolerance(source: Source, form: str, n_components: int) -> float:
     """What may be left to gain, in nats per row. Cheap passes buy a closer approach."""
-    work = source.survey.n_rows * row_cost(form, source.n_features, n_components)
-    affordable = _LOOSEST * min(work / _COSTLY_WORK, 1.0) ** 2
+    affordable = _LOOSEST * min(pass_work(source, form, n_components) / _COSTLY_WORK, 1.0) ** 2
     return max(affordable, min(_SMALL_DATA, _NEGLIGIBLE_TOTAL / source.total_weight), 1e-7)

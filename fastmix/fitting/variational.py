@@ -99,9 +99,10 @@ class Variational:
     family: Family
     prior: Prior
     ridge: Array  # (d,)
+    is_rough: bool = False
 
     def step(self, source: Source, model: Posterior) -> Step[Posterior]:
-        request = Request(assignment="entropy", n_jobs=source.n_jobs)
+        request = Request(assignment="entropy", n_jobs=source.n_jobs, is_rough=self.is_rough)
         statistics = expect(source.reduce, model.gaussians, request, self.ridge)
         posterior = self.maximize(statistics, model)
         return Step(statistics, self._bound(statistics, posterior), posterior)
@@ -111,6 +112,9 @@ class Variational:
 
     def without_reseeding(self) -> "Variational":
         return self
+
+    def roughly(self) -> "Variational":
+        return dataclasses.replace(self, is_rough=True)
 
     def _concentration(self, counts: Array) -> Any:
         if not self.prior.is_process:

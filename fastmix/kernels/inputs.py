@@ -106,10 +106,14 @@ class Gaussians(NamedTuple):
         return self.as_full() if self.form == "tied" else self
 
 
-def working_precision(rows: Rows, gaussians: Gaussians) -> str:
+def working_precision(rows: Rows, gaussians: Gaussians, is_rough: bool) -> str:
     """float32 for many float32 rows, unless this model would lose too many digits in it."""
     X, means, factors = rows.X, gaussians.means, gaussians.factors
-    if not rows.may_be_single or X.size * len(means) < _WORTH_FLOAT32 or rows.has_holes:
+    if (
+        not (is_rough or rows.may_be_single)
+        or X.size * len(means) < _WORTH_FLOAT32
+        or rows.has_holes
+    ):
         return "float64"
     sharpness = np.sqrt(np.einsum("kij,kij->kj", factors, factors))
     own = factors[:, 0] if factors.shape[1] == 1 else np.einsum("kii->ki", factors)

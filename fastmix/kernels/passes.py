@@ -43,6 +43,7 @@ class Request(NamedTuple):
     centres: Array | None = None  # (K, d), about which to sum; None for the means
     safeguards: Safeguards | None = None  # to chain the update of full or tied covariances
     table: Array | None = None
+    is_rough: bool = False  # as for `Rows`
 
 
 @functools.cache
@@ -140,7 +141,7 @@ def run_pass(rows: Rows, gaussians: Gaussians, request: Request) -> Totals:
         raise ValueError(f"labels must be below {n_components}, but one is {rows.top_label}.")
     recipe = Recipe(
         request.goal,
-        request.precision or working_precision(rows, gaussians),
+        request.precision or working_precision(rows, gaussians, request.is_rough),
         rows.element,
         d,
         n_components,

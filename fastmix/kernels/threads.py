@@ -100,7 +100,7 @@ def _enter_pool(n_threads: int) -> Iterator[bool]:
 
 
 @contextlib.contextmanager
-def quiet_blas(width: int) -> Iterator[None]:
+def quiet_blas(width: int = _THREADED_WIDTH) -> Iterator[None]:
     """Keep BLAS on one thread, since its idle threads spin and take cores from the next pass."""
     if width < _THREADED_WIDTH:
         yield

@@ -7,11 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ...data import InMemory
-from ...kernels import Array, Safeguards, row_cost
+from ...kernels import Array, Request, Safeguards, row_cost
 from ...model import Mixture, Statistics
 from ...model.families import Family
 from ...model.maximization import Maximizer
 from ...model.splitting import absorbed
+from ...model.statistics import checked_pass
 from .. import em
 from ..learner import MaximumLikelihood
 from ..stopping import LittleLeft
@@ -25,6 +26,8 @@ OVERHEAD = 2e6
 _GROWN_STEPS, _SETTLING_STEPS = 6, 12
 # Each component is pulled toward the typical width with the weight of this many rows.
 _PULL = 0.1
+# Cutting a cluster in two leaves each of its rows with far more entropy than this.
+_SHARED = 0.01
 
 
 class Candidate(NamedTuple):
@@ -71,10 +74,19 @@ class Explorer:
         self._charge(4, len(unknown))
         return partition(self.sample, self.form, self.units, unknown, self.rng)
 
-    def grown(self, best: Candidate) -> Statistics:
+    def strays(self, best: Candidate) -> Array:
         self._charge(2, self.n_components)
-        place = self.sample, best.statistics, best.model.gaussians, self.units
-        return growing.grow(*place, self._extra, self.rng)
+        most = (self._extra + 1) // 2
+        return growing.find_strays(self.sample, best.model.gaussians, self.units, most, self.rng)
+
+    def grown(self, best: Candidate, strays: Array) -> Statistics:
+        return growing.grow(self.sample, best.statistics, strays, self.units, self._extra, self.rng)
+
+    def is_clear_cut(self, best: Candidate) -> bool:
+        """Whether no two components share rows, so that each is a cluster of its own."""
+        request = Request("log_likelihood", "entropy", self.sample.n_jobs)
+        entropy = -checked_pass(self.sample.rows, best.model.gaussians, request).r_log_r
+        return entropy < _SHARED * best.statistics.counts.min()
 
     def run(self, maximizer: Maximizer, statistics: Statistics, n_steps: int) -> Candidate:
         learner, rule = MaximumLikelihood(maximizer), LittleLeft(1e-3, horizon=5)

@@ -14,7 +14,7 @@ from .sample import Units, log_densities, weights_of
 _STRAY_DEPTH = 8.0
 
 
-def _strays(
+def find_strays(
     sample: InMemory, gaussians: Gaussians, units: Units, most: int, rng: np.random.Generator
 ) -> Array:
     """Up to ``most`` rows, well apart, that no component comes near."""
@@ -35,14 +35,13 @@ def _strays(
 def grow(
     sample: InMemory,
     statistics: Statistics,
-    gaussians: Gaussians,
+    strays: Array,
     units: Units,
     extra: int,
     rng: np.random.Generator,
 ) -> Statistics:
     """Add up to ``extra`` components: on stray rows, and by splitting, mostly of heavy ones."""
     counts = statistics.counts
-    strays = _strays(sample, gaussians, units, (extra + 1) // 2, rng)
     n_splits = min(max(extra - len(strays), 1), len(counts))
     appeal = counts * rng.random(len(counts))
     if statistics.kind != "pooled":  # the widest may be spanning two small clusters

@@ -1,18 +1,20 @@
 """How the search spends its budget: first on a small sample, then on larger and larger ones."""
 
+import dataclasses
 import itertools
 from collections.abc import Iterator
 
 import numpy as np
 
 from ...data import InMemory, Source
-from ...kernels import Array, row_cost
+from ...kernels import Array, Rows, quiet_blas, row_cost
 from ...model import Statistics
 from ...model.families import Family, family_named
 from ...model.maximization import Maximizer
 from .. import em
 from ..learner import MaximumLikelihood
-from ..stopping import LittleLeft, auto_tolerance
+from ..stopping import LittleLeft, auto_tolerance, is_heavy
+from . import pooling
 from .explorer import OVERHEAD, Candidate, Explorer, cautious, typical_variances
 from .kmeans import partition
 from .sample import Tail, Units, distinct, sample_size
@@ -23,8 +25,6 @@ _TRY_PASSES, _TRY_OVERHEADS = 10, 30
 _LEVEL_PASSES, _GROWTH = 8, 4
 # Samples are copies, so this bounds the memory that the search needs.
 _MOST_SAMPLE_VALUES = 1_500_000
-# From this much work in a pass, float32 on the samples repays the compiling of its kernels.
-_HEAVY_WORK = 5e8
 
 
 def _improve(
@@ -35,7 +35,7 @@ def _improve(
     for turn in itertools.count(1):
         if explorer.spent > budget or failures >= patience:
             break
-        start = explorer.grown(best) if turn % 3 else explorer.afresh()
+        start = explorer.grown(best, explorer.strays(best)) if turn % 3 else explorer.afresh()
         found = explorer.settle(maximizer, start)
         gain = found.merit - best.merit
         # Coming back to the very same optimum says more than landing on a worse one.
@@ -67,6 +67,85 @@ def _refine(
     return fit.statistics
 
 
+@dataclasses.dataclass
+class _Search:
+    source: Source
+    form: str  # of the statistics that are wanted
+    n_components: int
+    floor: Array
+    units: Units
+    rng: np.random.Generator
+    effort: float
+    typical: Array = dataclasses.field(init=False)  # a variance for each column
+
+    @property
+    def _is_rough(self) -> bool:
+        return is_heavy(self.source, self.form, self.n_components)
+
+    def _maximizer(self, form: str, sample: InMemory) -> Maximizer:
+        return cautious(family_named(form), sample, self.typical, self.floor)
+
+    def _begin(self, rows: Rows, form: str) -> tuple[Explorer, Statistics]:
+        sample = InMemory(distinct(rows, self.units, self._is_rough), n_jobs=self.source.n_jobs)
+        explorer = Explorer(sample, self.units, form, self.n_components, self.rng)
+        first = explorer.afresh()
+        self.typical = typical_variances(first, self.floor)
+        return explorer, first
+
+    def _budget(self, explorer: Explorer, n_rows: int) -> float:
+        work = n_rows * row_cost(explorer.form, self.source.n_features, self.n_components)
+        return self.effort * (_TRY_PASSES * work + _TRY_OVERHEADS * OVERHEAD) - explorer.spent / 2
+
+    def on_all(self, rows: Rows) -> Statistics:
+        explorer, first = self._begin(rows, self.form)
+        maximizer = self._maximizer(self.form, explorer.sample)
+        best = explorer.settle(maximizer, first)
+        budget = self._budget(explorer, len(explorer.sample.rows.X))
+        return _improve(explorer, maximizer, best, budget, 3 * self.effort).statistics
+
+    def on_samples(self, rows: Rows) -> Statistics:
+        source, size, n_rows = self.source, len(rows.X), self.source.survey.n_rows
+        explorer, first = self._begin(rows, self.form)
+        if self.form == "full" and self._contrast(explorer.sample, first) < pooling.CUT_CONTRAST:
+            size = max(size, min(2 * size, n_rows // 3))
+            explorer, first = self._begin(source.sample(size, self.rng), "tied")
+        rows, maximizer = explorer.sample.rows, self._maximizer(explorer.form, explorer.sample)
+        best = explorer.settle(maximizer, first)
+        budget, is_done = self._budget(explorer, n_rows), explorer.is_clear_cut(best)
+        tail = Tail.find(source, rows, best.model.gaussians, int(self.rng.integers(2**31)))
+        explorer.sample = tail.mixed_into(rows, source.n_jobs, self._is_rough)
+        # Strays are judged by the fit that has not seen them: one more step would hide them.
+        strays = explorer.strays(best)
+        if is_done and not len(strays):
+            return self._as_wanted(explorer.sample, best.statistics)
+        found = explorer.settle(maximizer, explorer.grown(best, strays))
+        best = max(found, explorer.run(maximizer, best.statistics, 2), key=lambda c: c.merit)
+        best = _improve(explorer, maximizer, best, budget, 3 * self.effort)
+        return self._on_levels(explorer, best.statistics, tail, size)
+
+    def _on_levels(
+        self, explorer: Explorer, statistics: Statistics, tail: Tail, size: int
+    ) -> Statistics:
+        source, level, form = self.source, explorer.sample, explorer.form
+        for larger in _level_sizes(size, source.survey.n_rows, source.n_features):
+            level = tail.mixed_into(source.sample(larger, self.rng), source.n_jobs, self._is_rough)
+            if form != self.form:
+                own = self._as_wanted(level, statistics)
+                if self._contrast(level, own) > pooling.SOFT_CONTRAST:
+                    form, statistics = self.form, own
+            maximizer = self._maximizer(form, level)
+            statistics = _refine(level, maximizer, statistics, source.survey.n_rows)
+        return self._as_wanted(level, statistics)
+
+    def _contrast(self, sample: InMemory, statistics: Statistics) -> float:
+        return pooling.contrast(sample, statistics, self.typical, self.floor)
+
+    def _as_wanted(self, sample: InMemory, statistics: Statistics) -> Statistics:
+        if statistics.kind == "pooled" and self.form == "full":
+            return pooling.unpooled(sample, statistics, self.typical, self.floor)
+        return statistics
+
+
 def search(
     source: Source,
     family: Family,
@@ -81,34 +160,13 @@ def search(
     ``anchors`` (K, d) gives the places of the components that are known, and NaN for the others.
     ``effort`` multiplies the budget, which is counted in arithmetic and so is the same anywhere.
     """
-    n_rows, d, n_jobs = source.survey.n_rows, source.n_features, source.n_jobs
-    form = family_named(family.form)  # the freest family that runs on the same kernel
-    size = sample_size(n_rows, n_components, d, form.name)
+    n_rows, form = source.survey.n_rows, family.form
+    size = sample_size(n_rows, n_components, source.n_features, form)
     rows = source.sample(size, rng)
     units = Units.of(rows, floor, family.is_scale_free)
-    if anchors is not None or n_components == 1:
-        anchors = units.centres[None] if anchors is None else anchors
-        return partition(InMemory(rows, n_jobs=n_jobs), form.name, units, anchors, rng)
-
-    is_heavy = n_rows * row_cost(form.name, d, n_components) > _HEAVY_WORK
-    rows = distinct(rows, units, is_heavy)
-    explorer = Explorer(InMemory(rows, n_jobs=n_jobs), units, form.name, n_components, rng)
-    first = explorer.afresh()
-    typical = typical_variances(first, floor)
-    maximizer = cautious(form, explorer.sample, typical, floor)
-    best = explorer.settle(maximizer, first)
-
-    work = (n_rows if size < n_rows else len(rows.X)) * row_cost(form.name, d, n_components)
-    budget = effort * (_TRY_PASSES * work + _TRY_OVERHEADS * OVERHEAD) - explorer.spent / 2
-    if size < n_rows:
-        tail = Tail.find(source, rows, best.model.gaussians, int(rng.integers(2**31)))
-        explorer.sample = tail.mixed_into(rows, n_jobs, is_heavy)
-        # Strays are judged by the fit that has not seen them: one more step would hide them.
-        found = explorer.settle(maximizer, explorer.grown(best))
-        best = max(found, explorer.run(maximizer, best.statistics, 2), key=lambda c: c.merit)
-    statistics = _improve(explorer, maximizer, best, budget, 3 * effort).statistics
-
-    for larger in _level_sizes(size, n_rows, d):
-        level = tail.mixed_into(source.sample(larger, rng), n_jobs, is_heavy)
-        statistics = _refine(level, cautious(form, level, typical, floor), statistics, n_rows)
-    return statistics
+    with quiet_blas():
+        if anchors is not None or n_components == 1:
+            anchors = units.centres[None] if anchors is None else anchors
+            return partition(InMemory(rows, n_jobs=source.n_jobs), form, units, anchors, rng)
+        plan = _Search(source, form, n_components, floor, units, rng, effort)
+        return plan.on_samples(rows) if size < n_rows else plan.on_all(rows)

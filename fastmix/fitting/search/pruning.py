@@ -44,7 +44,7 @@ def _x_log_x(table: Array, weights: Array) -> Array:
     return (table * np.log(table + _TINY)) @ weights
 
 
-def _log_dets(statistics: Statistics, maximizer: Maximizer) -> Array:
+def log_dets(statistics: Statistics, maximizer: Maximizer) -> Array:
     problem = Problem(statistics.counts + 1e-300, statistics.blocks, maximizer.safeguards)
     return maximizer.family.estimate(problem).log_dets
 
@@ -60,10 +60,8 @@ def _fit_losses(
         gaps = (statistics.means[first] - statistics.means[second]) @ model.blocks.factors[0].T
         growth = counts[first] * counts[second] / (pairs.counts + 1e-300) * (gaps**2).sum(axis=1)
         return losses + counts.sum() / 2 * np.log1p(growth / counts.sum())
-    sharpness = counts * _log_dets(statistics, maximizer)
-    return (
-        losses + sharpness[first] + sharpness[second] - pairs.counts * _log_dets(pairs, maximizer)
-    )
+    sharpness = counts * log_dets(statistics, maximizer)
+    return losses + sharpness[first] + sharpness[second] - pairs.counts * log_dets(pairs, maximizer)
 
 
 def optimism(counts: Array, sample: InMemory, form: str) -> Array:

@@ -123,7 +123,9 @@ def take_next(_: Any, counters: Any, i: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         data = context.make_array(counters)(context, builder, args[0]).data
-        return builder.atomic_rmw("add", builder.gep(data, [args[1]]), cgutils.intp_t(1), "monotonic")
+        return builder.atomic_rmw(
+            "add", builder.gep(data, [args[1]]), cgutils.intp_t(1), "monotonic"
+        )
 
     return types.intp(counters, types.intp), emit
 
