@@ -11,7 +11,7 @@ from ..kernels import quiet_blas
 from . import em
 from .escapes import escape
 from .learner import Learner, M
-from .stopping import LastChange, LittleLeft, Rule, auto_tolerance, is_heavy
+from .stopping import LastChange, Rule, auto_rule, is_heavy
 
 
 class Progress(Protocol):
@@ -42,7 +42,7 @@ def _converge(
     if options.tol is not None:
         rule: Rule = LastChange(options.tol, options.before)
     else:
-        rule = LittleLeft(auto_tolerance(source, start.gaussians.form, len(start.empty)))
+        rule = auto_rule(source, start.gaussians.form, len(start.empty))
     run = functools.partial(em.run, learner, source, rule=rule, accelerate=options.accelerate)
     result = run(start, max_iter=options.max_iter, on_step=on_step)
     return escape(learner, source, result, run, options.max_iter) if options.tol is None else result

@@ -71,3 +71,8 @@ def auto_tolerance(source: Source, form: str, n_components: int) -> float:
     """What may be left to gain, in nats per row. Cheap passes buy a closer approach."""
     affordable = _LOOSEST * min(pass_work(source, form, n_components) / _COSTLY_WORK, 1.0) ** 2
     return max(affordable, min(_SMALL_DATA, _NEGLIGIBLE_TOTAL / source.total_weight), 1e-7)
+
+
+def auto_rule(source: Source, form: str, n_components: int) -> LittleLeft:
+    """The rule for ``tol="auto"``. More components have more plateaus, so they look further on."""
+    return LittleLeft(auto_tolerance(source, form, n_components), max(30, 2 * n_components))

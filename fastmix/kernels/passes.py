@@ -10,7 +10,17 @@ from . import driver, sweep, workspace
 from .covariance import Covariances, Safeguards, Update, new_update, update_covariances
 from .inputs import Gaussians, Rows, holes_table, kernel_model, working_precision
 from .pipeline import Recipe
-from .records import LOG_LIKELIHOOD, R_LOG_R, Array, Job, Moments, Output, Schedule
+from .records import (
+    LOG_LIKELIHOOD,
+    MERGES,
+    PAIRS_EACH,
+    R_LOG_R,
+    Array,
+    Job,
+    Moments,
+    Output,
+    Schedule,
+)
 from .threads import quiet_blas, thread_count
 
 _NO_MOMENTS = Moments(np.empty(0), np.empty((0, 0)), np.empty((0, 0, 0)))
@@ -27,6 +37,7 @@ class Totals(NamedTuple):
     counts: Array  # (K,)
     log_likelihood: float
     r_log_r: float
+    merges: Array  # for that goal, the entropy of each pair in `Request.table`
     moments: Moments
     output: Output
     covariances: Covariances | None
@@ -109,6 +120,7 @@ def _run(recipe: Recipe, rows: Rows, gaussians: Gaussians, request: Request) -> 
         tallies[:n_components],
         float(tallies[n_components + LOG_LIKELIHOOD]),
         float(tallies[n_components + R_LOG_R]),
+        tallies[n_components + MERGES :],
         moments,
         output,
         update.result if ending[1] else None,
@@ -137,6 +149,7 @@ def run_pass(rows: Rows, gaussians: Gaussians, request: Request) -> Totals:
         width += rows.given.shape[1]
     if width != d:
         raise ValueError(f"{rows.name} has {width} features, but the model has {d}.")
+    assert request.goal != "merges" or len(request.table) <= PAIRS_EACH * n_components
     if rows.top_label >= n_components:
         raise ValueError(f"labels must be below {n_components}, but one is {rows.top_label}.")
     recipe = Recipe(

@@ -140,6 +140,7 @@ _FINISHES = {
     "component_log_prob": (False, [emit.find_likeliest, emit.emit_table]),
     "labels": (False, [emit.find_likeliest]),
     "certainty": (True, [emit.tally_certainty]),
+    "merges": (True, [emit.tally_merges]),
     "regression": (True, [gates.emit_regression]),
     "curvature": (True, [gates.tally_curvature]),
 }

@@ -48,7 +48,7 @@ class Output(NamedTuple):
 class Sums(NamedTuple):
     """Running float64 sums. In a `Job` each has a leading axis of chunks, after the total."""
 
-    tallies: Array  # (1, K + 2 or more): N_k, then the log-likelihood, then sum r log r
+    tallies: Array  # (1, K + 2 or more): N_k, the log-likelihood, sum r log r, then any merges
     first: Array  # (K, p)
     second: Array  # (K * p, p) full, (p, p) pooled or (K, p) diagonal; lower triangles alone
 
@@ -75,7 +75,9 @@ class Tile(NamedTuple):
 # The rows of `Tile.per_row` and of `Tile.masses`, and the offsets from K in `Sums.tallies`.
 WEIGHT, SCALE, LOG_PROB, TEMPORARY, PER_ROW = range(5)
 MASS, UNSUMMED = range(2)
-LOG_LIKELIHOOD, R_LOG_R = range(2)
+LOG_LIKELIHOOD, R_LOG_R, MERGES = range(3)
+#: The most pairs that one pass can price, for each component.
+PAIRS_EACH = 3
 # The entries of `Schedule.cursor`.
 TAKEN, WORKERS = range(2)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from .jit.target import LINE_BYTES, PITCH_BYTES, TILE_BYTES
 from .pipeline import Recipe, pipeline
-from .records import PER_ROW, Array, Sums, Tile
+from .records import PAIRS_EACH, PER_ROW, Array, Sums, Tile
 from .stages import missing
 
 # Work is counted as rows times `Recipe.cost`. A core does some 10**10 of it each second.
@@ -46,7 +46,8 @@ def _aligned(shape: tuple[int, ...], dtype: str) -> Array:
 
 def _sums_shapes(recipe: Recipe) -> list[tuple[int, int]]:
     n_components, p = recipe.n_components, recipe.padded_width
-    tallies = 1, n_components + 16  # the padding keeps two threads off one cache line
+    n_pairs = PAIRS_EACH * n_components if recipe.goal == "merges" else 0
+    tallies = 1, n_components + n_pairs + 16  # the padding keeps two threads off one cache line
     if recipe.goal != "moments":
         return [tallies, (0, p), (0, p)]
     height = {"full": n_components * p, "tied": p}.get(recipe.form, n_components)

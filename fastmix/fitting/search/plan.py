@@ -85,19 +85,24 @@ class _Search:
     def _maximizer(self, form: str, sample: InMemory) -> Maximizer:
         return cautious(family_named(form), sample, self.typical, self.floor)
 
-    def _begin(self, rows: Rows, form: str) -> tuple[Explorer, Statistics]:
+    def _begin(self, rows: Rows) -> tuple[Explorer, Statistics]:
         sample = InMemory(distinct(rows, self.units, self._is_rough), n_jobs=self.source.n_jobs)
-        explorer = Explorer(sample, self.units, form, self.n_components, self.rng)
+        explorer = Explorer(sample, self.units, self.form, self.n_components, self.rng)
         first = explorer.afresh()
         self.typical = typical_variances(first, self.floor)
         return explorer, first
+
+    def _draw(self, size: int) -> InMemory:
+        source, rows = self.source, self.source.sample(size, self.rng)
+        rows = Rows(rows.X, rows.weights, allow_missing=rows.allow_missing, is_rough=self._is_rough)
+        return InMemory(rows, n_jobs=source.n_jobs)
 
     def _budget(self, explorer: Explorer, n_rows: int) -> float:
         work = n_rows * row_cost(explorer.form, self.source.n_features, self.n_components)
         return self.effort * (_TRY_PASSES * work + _TRY_OVERHEADS * OVERHEAD) - explorer.spent / 2
 
     def on_all(self, rows: Rows) -> Statistics:
-        explorer, first = self._begin(rows, self.form)
+        explorer, first = self._begin(rows)
         maximizer = self._maximizer(self.form, explorer.sample)
         best = explorer.settle(maximizer, first)
         budget = self._budget(explorer, len(explorer.sample.rows.X))
@@ -105,10 +110,11 @@ class _Search:
 
     def on_samples(self, rows: Rows) -> Statistics:
         source, size, n_rows = self.source, len(rows.X), self.source.survey.n_rows
-        explorer, first = self._begin(rows, self.form)
+        explorer, first = self._begin(rows)
         if self.form == "full" and self._contrast(explorer.sample, first) < pooling.CUT_CONTRAST:
             size = max(size, min(2 * size, n_rows // 3))
-            explorer, first = self._begin(source.sample(size, self.rng), "tied")
+            explorer.sample, explorer.form = self._draw(size), "tied"
+            first = first.as_kind("pooled")
         rows, maximizer = explorer.sample.rows, self._maximizer(explorer.form, explorer.sample)
         best = explorer.settle(maximizer, first)
         budget, is_done = self._budget(explorer, n_rows), explorer.is_clear_cut(best)
@@ -126,16 +132,25 @@ class _Search:
     def _on_levels(
         self, explorer: Explorer, statistics: Statistics, tail: Tail, size: int
     ) -> Statistics:
-        source, level, form = self.source, explorer.sample, explorer.form
+        source, level = self.source, explorer.sample
         for larger in _level_sizes(size, source.survey.n_rows, source.n_features):
             level = tail.mixed_into(source.sample(larger, self.rng), source.n_jobs, self._is_rough)
-            if form != self.form:
-                own = self._as_wanted(level, statistics)
-                if self._contrast(level, own) > pooling.SOFT_CONTRAST:
-                    form, statistics = self.form, own
-            maximizer = self._maximizer(form, level)
+            if explorer.form != self.form:
+                statistics = self._untied_if_due(explorer, level, statistics)
+            maximizer = self._maximizer(explorer.form, level)
             statistics = _refine(level, maximizer, statistics, source.survey.n_rows)
         return self._as_wanted(level, statistics)
+
+    def _untied_if_due(self, explorer: Explorer, level: InMemory, tied: Statistics) -> Statistics:
+        """Once a sample shows the shapes, look again at the places that were chosen without them."""
+        own = self._as_wanted(level, tied)
+        if self._contrast(level, own) < pooling.SOFT_CONTRAST:
+            return tied
+        explorer.sample, explorer.form = level, self.form
+        maximizer = self._maximizer(self.form, level)
+        best = explorer.run(maximizer, own, 12)
+        found = explorer.settle(maximizer, explorer.grown(best, explorer.strays(best)))
+        return max(found, best, key=lambda c: c.merit).statistics
 
     def _contrast(self, sample: InMemory, statistics: Statistics) -> float:
         return pooling.contrast(sample, statistics, self.typical, self.floor)

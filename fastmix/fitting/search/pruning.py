@@ -7,12 +7,13 @@ from scipy.spatial.distance import cdist
 from scipy.special import digamma, xlogy
 
 from ...data import InMemory
-from ...kernels import Array, Rows
+from ...kernels import Array, Request, Rows
 from ...model import Mixture, Statistics
 from ...model.expectation import per_row
 from ...model.families import Problem
 from ...model.maximization import Maximizer
 from ...model.splitting import merged
+from ...model.statistics import checked_pass
 from ..learner import MaximumLikelihood
 from .sample import weights_of
 
@@ -20,15 +21,15 @@ from .sample import weights_of
 COLLAPSE_GAIN = 5.0
 # The nats that a needless component can gain on a sample by chance.
 _LUCK = 10.0
-_TINY = np.float32(1e-30)
 
 
-def _neighbours(table: Array, means: Array) -> tuple[Array, Array]:
+def _neighbours(sample: InMemory, model: Mixture, scales: Array) -> tuple[Array, Array]:
     """Pairs worth pricing: each component with the two that it overlaps most, and the nearest."""
-    n_components = len(means)
-    thinned = table[:, :: max(table.shape[1] // (50 * n_components), 1)]
-    overlaps = thinned @ thinned.T
-    norms = np.sqrt(overlaps.diagonal()) + np.float32(1e-15)
+    X, means, n_components = sample.rows.X, model.means / scales, len(model.means)
+    few = Rows(X[:: max(len(X) // (30 * n_components), 1)], allow_missing=sample.allow_missing)
+    table = per_row(model.gaussians, "responsibilities", sample.n_jobs, np.float64, few)
+    overlaps = table.T @ table
+    norms = np.sqrt(overlaps.diagonal()) + 1e-15
     overlaps = overlaps / np.outer(norms, norms)
     distances = cdist(means, means, "sqeuclidean")
     np.fill_diagonal(overlaps, -1)
@@ -40,8 +41,10 @@ def _neighbours(table: Array, means: Array) -> tuple[Array, Array]:
     return first, second
 
 
-def _x_log_x(table: Array, weights: Array) -> Array:
-    return (table * np.log(table + _TINY)) @ weights
+def _entropies(sample: InMemory, model: Mixture, pairs: Array) -> Array:
+    """The entropy of responsibilities that each merge would remove."""
+    request = Request("merges", n_jobs=sample.n_jobs, table=pairs.astype(np.float64))
+    return checked_pass(sample.rows, model.gaussians, request).merges[: len(pairs)]
 
 
 def log_dets(statistics: Statistics, maximizer: Maximizer) -> Array:
@@ -93,19 +96,16 @@ def price_merges(
     """Likely pairs of components, and what merging each would take from the bound."""
     model, total, form = maximizer(statistics), sample.total_weight, maximizer.family.form
     statistics = MaximumLikelihood(maximizer).step(sample, model).statistics
-    unweighted = Rows(sample.rows.X, allow_missing=sample.allow_missing)
-    table = per_row(model.gaussians, "responsibilities", sample.n_jobs, np.float64, unweighted)
-    table = np.array(table.T, np.float32, order="C")
-    first, second = _neighbours(table, statistics.means / scales)
-    weights = (weights_of(sample.rows) / total).astype(np.float32)
-    apart = _x_log_x(table, weights)
-    entropies = _x_log_x(table[first] + table[second], weights) - apart[first] - apart[second]
+    first, second = _neighbours(sample, model, scales)
+    pairs = np.column_stack([first, second])
     alone = optimism(statistics.counts, sample, form)
     together = optimism(statistics.counts[first] + statistics.counts[second], sample, form)
     losses = _fit_losses(statistics, model, maximizer, first, second)
-    losses = (losses + together - alone[first] - alone[second]) / total + entropies
+    losses = (
+        losses + together - alone[first] - alone[second] + _entropies(sample, model, pairs)
+    ) / total
     order = np.argsort(losses)
-    return Prices(statistics, np.column_stack([first, second])[order], losses[order])
+    return Prices(statistics, pairs[order], losses[order])
 
 
 def disjoint(pairs: Array) -> Array:

@@ -41,8 +41,10 @@ class Units(NamedTuple):
 
     def standardise(self, X: Array) -> Array:
         """float64 rows in these units, with a missing value at the centre."""
-        Z = (X - self.centres) / self.scales
-        return np.where(np.isnan(Z), 0.0, Z)
+        Z = X - self.centres
+        Z /= self.scales
+        np.copyto(Z, 0.0, where=np.isnan(Z))
+        return Z
 
 
 def weights_of(rows: Rows) -> Array:
