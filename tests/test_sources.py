@@ -184,6 +184,7 @@ def test_a_small_memory_map_gives_compat_the_model_of_an_array(store, monkeypatc
 def test_a_memory_map_is_never_copied(start, tmp_path, monkeypatch):
     monkeypatch.setattr(disk, "BLOCK_VALUES", 1 << 16)
     monkeypatch.setattr("fastmix.fitting.classic_starts._SAMPLE_ELEMENTS", 1 << 14)
+    monkeypatch.setattr("fastmix.fitting.search.plan._MOST_SAMPLE_VALUES", 1 << 16)
     np.save(tmp_path / "X.npy", np.tile(X, (400, 1)))
     mapped = np.load(tmp_path / "X.npy", mmap_mode="r")
     model = GaussianMixture(3, init_params=start, max_iter=2, random_state=0)

@@ -28,12 +28,14 @@ _GROWN_STEPS, _SETTLING_STEPS = 6, 12
 _PULL = 0.1
 # Cutting a cluster in two leaves each of its rows with far more entropy than this.
 _SHARED = 0.01
+_HASTY = LittleLeft(1e-3, horizon=5)
 
 
 class Candidate(NamedTuple):
     merit: float  # the objective, less what is owed to the sample's small size
     statistics: Statistics
     model: Mixture
+    n_steps: int
 
 
 def typical_variances(statistics: Statistics, floor: Array) -> Array:
@@ -88,15 +90,16 @@ class Explorer:
         entropy = -checked_pass(self.sample.rows, best.model.gaussians, request).r_log_r
         return entropy < _SHARED * best.statistics.counts.min()
 
-    def run(self, maximizer: Maximizer, statistics: Statistics, n_steps: int) -> Candidate:
-        learner, rule = MaximumLikelihood(maximizer), LittleLeft(1e-3, horizon=5)
+    def run(
+        self, maximizer: Maximizer, statistics: Statistics, n_steps: int, rule: LittleLeft = _HASTY
+    ) -> Candidate:
+        learner = MaximumLikelihood(maximizer)
         fit = em.run(learner, self.sample, maximizer(statistics), rule, n_steps, accelerate=True)
         assert fit.statistics is not None
         self._charge(len(fit.objectives), len(statistics.counts))
         excess = pruning.optimism(fit.statistics.counts, self.sample, self.form).sum()
-        return Candidate(
-            fit.objective - excess / self.sample.total_weight, fit.statistics, fit.model
-        )
+        merit = fit.objective - excess / self.sample.total_weight
+        return Candidate(merit, fit.statistics, fit.model, len(fit.objectives))
 
     def settle(self, maximizer: Maximizer, statistics: Statistics) -> Candidate:
         """Run with all the components, merge the surplus away, and run again."""

@@ -11,8 +11,6 @@ from ...kernels import Array, Rows, quiet_blas, row_cost
 from ...model import Statistics
 from ...model.families import Family, family_named
 from ...model.maximization import Maximizer
-from .. import em
-from ..learner import MaximumLikelihood
 from ..stopping import LittleLeft, auto_tolerance, is_heavy
 from . import pooling
 from .explorer import OVERHEAD, Candidate, Explorer, cautious, typical_variances
@@ -23,6 +21,7 @@ from .sample import Tail, Units, distinct, sample_size
 _TRY_PASSES, _TRY_OVERHEADS = 10, 30
 # Each later sample may cost this many passes over all rows, and is this many times the last.
 _LEVEL_PASSES, _GROWTH = 8, 4
+_SLOW_STEPS = 8
 # Samples are copies, so this bounds the memory that the search needs.
 _MOST_SAMPLE_VALUES = 1_500_000
 
@@ -53,18 +52,15 @@ def _level_sizes(first: int, n_rows: int, d: int) -> Iterator[int]:
 
 
 def _refine(
-    level: InMemory, maximizer: Maximizer, statistics: Statistics, n_rows: int
-) -> Statistics:
+    explorer: Explorer, maximizer: Maximizer, statistics: Statistics, n_rows: int
+) -> Candidate:
     """Run on a larger sample, to well within the error of its size."""
-    family, (n_components, d), size = maximizer.family, statistics.means.shape, len(level.rows.X)
+    family, (n_components, d) = maximizer.family, statistics.means.shape
+    level, size = explorer.sample, len(explorer.sample.rows.X)
     n_parameters = family.n_parameters(n_components, d) + n_components * d
     tol = max(auto_tolerance(level, family.form, n_components), 0.05 * n_parameters / size)
     most = min(_LEVEL_PASSES * n_rows // size, 300)
-    fit = em.run(
-        MaximumLikelihood(maximizer), level, maximizer(statistics), LittleLeft(tol), most, True
-    )
-    assert fit.statistics is not None
-    return fit.statistics
+    return explorer.run(maximizer, statistics, most, LittleLeft(tol))
 
 
 @dataclasses.dataclass
@@ -132,25 +128,23 @@ class _Search:
     def _on_levels(
         self, explorer: Explorer, statistics: Statistics, tail: Tail, size: int
     ) -> Statistics:
-        source, level = self.source, explorer.sample
-        for larger in _level_sizes(size, source.survey.n_rows, source.n_features):
+        source, n_rows, has_looked = self.source, self.source.survey.n_rows, False
+        for larger in _level_sizes(size, n_rows, source.n_features):
             level = tail.mixed_into(source.sample(larger, self.rng), source.n_jobs, self._is_rough)
+            explorer.sample = level
             if explorer.form != self.form:
-                statistics = self._untied_if_due(explorer, level, statistics)
+                own = self._as_wanted(level, statistics)
+                if self._contrast(level, own) > pooling.SOFT_CONTRAST:
+                    explorer.form, statistics = self.form, own
             maximizer = self._maximizer(explorer.form, level)
-            statistics = _refine(level, maximizer, statistics, source.survey.n_rows)
-        return self._as_wanted(level, statistics)
-
-    def _untied_if_due(self, explorer: Explorer, level: InMemory, tied: Statistics) -> Statistics:
-        """Once a sample shows the shapes, look again at the places that were chosen without them."""
-        own = self._as_wanted(level, tied)
-        if self._contrast(level, own) < pooling.SOFT_CONTRAST:
-            return tied
-        explorer.sample, explorer.form = level, self.form
-        maximizer = self._maximizer(self.form, level)
-        best = explorer.run(maximizer, own, 12)
-        found = explorer.settle(maximizer, explorer.grown(best, explorer.strays(best)))
-        return max(found, best, key=lambda c: c.merit).statistics
+            best = _refine(explorer, maximizer, statistics, n_rows)
+            # Where EM had far to go, the smaller sample may have ranked the optima wrongly.
+            if explorer.form == self.form and best.n_steps > _SLOW_STEPS and not has_looked:
+                explorer.spent, has_looked = 0.0, True
+                budget = self._budget(explorer, n_rows)
+                best = _improve(explorer, maximizer, best, budget, 3 * self.effort)
+            statistics = best.statistics
+        return self._as_wanted(explorer.sample, statistics)
 
     def _contrast(self, sample: InMemory, statistics: Statistics) -> float:
         return pooling.contrast(sample, statistics, self.typical, self.floor)

@@ -18,7 +18,7 @@ _TAIL_SHARE, _TAIL_ROWS = 0.002, 256
 
 def sample_size(n_rows: int, n_components: int, d: int, form: str) -> int:
     """Enough rows to tell a good optimum from a bad one; all of them, if that is nearly as many."""
-    size = max(n_components * (100 + (12 * d if form == "full" else 0)), 2048, 10 * d)
+    size = max(n_components * (100 + 12 * (d if form == "full" else min(d, 32))), 2048, 10 * d)
     return n_rows if n_rows < 1.5 * size else size
 
 
