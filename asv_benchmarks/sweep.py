@@ -1,7 +1,7 @@
 """Time a random sample of public calls and kinds of input beside scikit-learn, worst first.
 
 Where scikit-learn lacks a family, its full covariances stand in. Where it lacks a call, the
-nearest thing that it has does, and the call is marked with a star.
+nearest thing that it has does, and the call is marked with a star and listed last.
 """
 
 import argparse
@@ -62,7 +62,7 @@ def _sweep(options, folder):
             margin, text, spent = 0, f"{point}: {error!r:.150}", 0.2
         results.append((margin, text))
         left -= spent
-    return sorted(results)
+    return sorted(results, key=lambda result: ("*" in result[1], result[0]))
 
 
 def main():

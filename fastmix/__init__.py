@@ -1,38 +1,37 @@
 """Gaussian mixtures for very large data."""
 
+import importlib
+
 from . import compat
 from .estimators.bayesian import BayesianGaussianMixture
+from .estimators.conditional import ConditionalMixture
 from .estimators.gaussian import GaussianMixture
+from .estimators.selection import MixtureSearch
 from .model import Mixture, Statistics, maximize
 from .patching import patch_sklearn, unpatch_sklearn
+from .storage import load, save
+from .warming import warmup
 
 __version__ = "0.1.0"
 
 __all__ = [
     "BayesianGaussianMixture",
+    "ConditionalMixture",
     "GaussianMixture",
     "Mixture",
+    "MixtureSearch",
     "Statistics",
     "compat",
+    "load",
     "maximize",
     "patch_sklearn",
+    "save",
     "unpatch_sklearn",
+    "warmup",
 ]
-
-_LAZY = {
-    "ConditionalMixture": ".estimators.conditional",
-    "MixtureSearch": ".estimators.selection",
-    "load": ".storage",
-    "save": ".storage",
-    "warmup": ".warming",
-}
 
 
 def __getattr__(name: str) -> object:
-    import importlib
-
-    if name == "plot":  # which needs matplotlib
+    if name == "plot":  # imported at first use, since it needs matplotlib
         return importlib.import_module(".plot", __name__)
-    if name in _LAZY:
-        return getattr(importlib.import_module(_LAZY[name], __name__), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -14,7 +14,9 @@ from . import compat
 from .estimators.bayesian import BayesianGaussianMixture
 from .estimators.fallback import STOCK_FAMILIES
 from .estimators.gaussian import GaussianMixture
-from .kernels import Array
+from .fitting.stopping import HEAVY_WORK
+from .kernels import Array, row_cost
+from .model.families import family_named
 
 # Any other width runs on the machine code of one of these.
 _WIDTHS = (*range(1, 9), *range(13, 17))
@@ -29,12 +31,23 @@ def _clusters(d: int, dtype: DTypeLike) -> Array:
     return (20 + 4 * noise + 20 * (np.arange(n) % _N_COMPONENTS)[:, None]).astype(dtype)
 
 
-def _exercise(model: Any, X: Array) -> None:
+def _fit(model: Any, X: Array) -> None:
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         model.set_params(n_components=_N_COMPONENTS, max_iter=2, random_state=0, n_jobs=2).fit(X)
+
+
+def _exercise(model: Any, X: Array) -> None:
+    _fit(model, X)
     for method in "predict", "predict_proba", "score_samples", "score", "icl", "impute":
         if hasattr(model, method):
             getattr(model, method)(X)
+    model.sample(len(X))
+
+
+def _heavy(X: Array, family: str) -> Array:
+    """Enough copies of the rows that a default fit turns to float32."""
+    work = len(X) * row_cost(family_named(family).form, X.shape[1], _N_COMPONENTS)
+    return np.tile(X, (1 + int(HEAVY_WORK // work), 1))
 
 
 def warmup(
@@ -68,6 +81,8 @@ def warmup(
         for estimator in estimators:
             for rows in X, X[:100]:  # a few float32 rows run in float64
                 _exercise(estimator(covariance_type=family), rows)
+        for estimator in estimators[::2]:
+            _fit(estimator(covariance_type=family), _heavy(X, family))
         if allow_missing and X.dtype.kind == "f":
             X[::7, 0] = np.nan
             _exercise(GaussianMixture(covariance_type=family, allow_missing=True), X)

@@ -57,5 +57,5 @@ def test_readme_links_lead_to_files():  # Sphinx checks those of the manual
 
 
 def test_reference_has_every_public_name():
-    names = {*fastmix.__all__, *fastmix._LAZY}
+    names = set(fastmix.__all__)
     assert names <= set(re.findall(r":: fastmix\.(\w+)", read(ROOT / "docs" / "api.md")))

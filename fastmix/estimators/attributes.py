@@ -1,5 +1,6 @@
 """Between a `Mixture` and scikit-learn's fitted attributes."""
 
+import copy
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -36,11 +37,15 @@ def write_mixture(estimator: Any, mixture: Mixture, dtype: type) -> None:
     if max(np.abs(values["covariances_"]).max(), np.abs(values["precisions_"]).max()) > limit:
         dtype = np.float64  # float32 holds these rows, but not their squares
     for name, value in values.items():
-        setattr(estimator, name, np.array(value, dtype, order="C"))
+        # The factors keep the kernels' layout, so that scoring need not copy them.
+        order: Any = (
+            "K" if name == "precisions_cholesky_" and family.name in ("full", "tied") else "C"
+        )
+        setattr(estimator, name, np.array(value, dtype, order=order))
 
 
-def _read(estimator: Any, name: str, shape: tuple[int, ...]) -> Array:
-    value = np.array(getattr(estimator, name), np.float64)
+def _read(estimator: Any, name: str, shape: tuple[int, ...], is_kept: bool = True) -> Array:
+    value = (np.array if is_kept else np.asarray)(getattr(estimator, name), np.float64)
     if value.shape != shape:
         raise ValueError(f"{name} has shape {value.shape}, but means_ calls for {shape}.")
     if not np.isfinite(value).all():
@@ -66,7 +71,8 @@ def read_mixture(estimator: Any, need_covariances: bool = False) -> Mixture:
     if means.ndim != 2:
         raise ValueError(f"means_ must have two dimensions, but has shape {means.shape}.")
     shape = family.public_shape(*means.shape)
-    factors = _flip(family, family.from_public(_read(estimator, "precisions_cholesky_", shape)))
+    roots = _read(estimator, "precisions_cholesky_", shape, is_kept=need_covariances)
+    factors = np.ascontiguousarray(_flip(family, family.from_public(roots)))
     factors, log_dets = family.triangular(factors, means.shape[1])
     matrices = np.empty((0, 0, 0))
     if need_covariances and hasattr(estimator, "covariances_"):
@@ -95,7 +101,7 @@ def remembered(build: Callable[[Any], Gaussians]) -> Callable[[Any], Gaussians]:
         if (gaussians := memory.get(key)) is None:
             if len(memory) >= _MOST_REMEMBERED:
                 memory.clear()
-            gaussians = memory[key] = build(estimator)
+            gaussians = memory[key] = copy.deepcopy(build(estimator))  # free of the attributes
         return gaussians
 
     return recall

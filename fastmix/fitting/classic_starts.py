@@ -8,7 +8,7 @@ from scipy.optimize import linear_sum_assignment
 from sklearn.cluster import KMeans, kmeans_plusplus
 
 from ..data import Source
-from ..kernels import Array, Rows, openmp_limit
+from ..kernels import Array, Rows, openmp_limit, quiet_blas
 from ..model import Statistics
 from ..model.sampling import generator
 from ..model.statistics import assigned, outer_sums
@@ -17,6 +17,8 @@ from ..model.validation import slices
 CLASSIC_STARTS = ("kmeans", "k-means++", "random", "random_from_data")
 # These starts need their rows in memory, so other sources lend them a sample.
 _SAMPLE_ELEMENTS = 1 << 22
+# Their products with X wake the threads of BLAS as a matrix would whose width is X.size over this.
+_VALUES_PER_WIDTH = 200
 
 
 def _complete_rows(source: Source, n_components: int, rng: np.random.RandomState) -> Rows:
@@ -61,11 +63,12 @@ def classic_start(
     if method == "random":
         return _at_random(rows, n_components, form, rng, n_jobs)
     if method == "kmeans":
-        with openmp_limit(n_jobs):
+        with openmp_limit(n_jobs), quiet_blas(X.size // _VALUES_PER_WIDTH):
             kmeans = KMeans(n_components, n_init=1, random_state=rng).fit(X, sample_weight=weights)
         return assigned(Rows(X, weights, kmeans.labels_), n_components, form, n_jobs)
     if method == "k-means++":
-        _, chosen = kmeans_plusplus(X, n_components, sample_weight=weights, random_state=rng)
+        with quiet_blas(X.size // _VALUES_PER_WIDTH):
+            _, chosen = kmeans_plusplus(X, n_components, sample_weight=weights, random_state=rng)
     else:
         chances = None if weights is None else weights / rows.total_weight
         chosen = rng.choice(len(X), n_components, replace=False, p=chances)

@@ -13,8 +13,8 @@ _LOOSEST, _SMALL_DATA = 1e-3, 1e-4
 _NEGLIGIBLE_TOTAL = 0.05
 # From this much work in a pass, further passes are no longer almost free.
 _COSTLY_WORK = 2e7
-# From this much, float32 passes repay the compiling of their kernels.
-_HEAVY_WORK = 2.5e8
+#: From this much, float32 passes repay the compiling of their kernels.
+HEAVY_WORK = 2.5e8
 
 
 class Rule(Protocol):
@@ -64,7 +64,7 @@ def pass_work(source: Source, form: str, n_components: int) -> int:
 
 
 def is_heavy(source: Source, form: str, n_components: int) -> bool:
-    return pass_work(source, form, n_components) > _HEAVY_WORK
+    return pass_work(source, form, n_components) > HEAVY_WORK
 
 
 def auto_tolerance(source: Source, form: str, n_components: int) -> float:

@@ -2,6 +2,7 @@
 
 from .covariance import FLOORED, SINGULAR, Covariances, Safeguards
 from .inputs import Gaussians, Rows, readable
+from .noise import white_noise
 from .passes import Request, Totals, run_pass, run_update
 from .pipeline import row_cost
 from .records import Array
@@ -26,4 +27,5 @@ __all__ = [
     "run_update",
     "seed_rows",
     "thread_count",
+    "white_noise",
 ]

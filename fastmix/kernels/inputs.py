@@ -135,15 +135,15 @@ def _cutoffs(gaussians: Gaussians, precision: str) -> Array:
 
 def holes_table(gaussians: Gaussians) -> Array:
     """What the stages for missing values read from `Model.table`."""
-    if gaussians.form == "diag":
-        scales = gaussians.factors[:, 0]
+    if gaussians.form in ("diag", "spherical"):
+        scales = gaussians.for_holes().factors[:, 0]
         return np.vstack([2 * np.log(scales) - math.log(2 * math.pi), scales**-2.0])
-    n_components = len(gaussians.means)
-    precisions = (gaussians.factors.transpose(0, 2, 1) @ gaussians.factors).reshape(
-        n_components, -1
-    )
-    order = np.arange(n_components + -n_components % (VECTOR_BYTES // 8)) % n_components
-    return np.ascontiguousarray(np.hstack([gaussians.means, precisions])[order].T)
+    (n_components, d), factors = gaussians.means.shape, gaussians.factors
+    table = np.zeros((d + d * d, n_components + -n_components % (VECTOR_BYTES // 8)))
+    table[:d, :n_components] = gaussians.means.T
+    table[d:, :n_components] = (factors.transpose(0, 2, 1) @ factors).reshape(len(factors), -1).T
+    table[:, n_components:] = table[:, :1]
+    return table
 
 
 def kernel_model(

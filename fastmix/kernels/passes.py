@@ -92,8 +92,7 @@ def _run(recipe: Recipe, rows: Rows, gaussians: Gaussians, request: Request) -> 
     n_threads = min(n_chunks, thread_count(request.n_jobs)) if n_chunks > 1 else 1
     key = recipe, n_threads, min(n_chunks, per_thread * n_threads)
     space = workspace.borrow(key)
-    table = holes_table(gaussians) if recipe.holes else request.table
-    exact = recipe.goal == "component_log_prob"
+    table, exact = request.table, recipe.goal == "component_log_prob"
     model = kernel_model(gaussians, precision, space.padded_width, request.centres, table, exact)
     moments, output = _new_moments(recipe), _new_output(recipe, rows.X, table)
     update, ending = _idle_update(), (0, 0)
@@ -141,8 +140,10 @@ def run_pass(rows: Rows, gaussians: Gaussians, request: Request) -> Totals:
 
     Scatter has the form of ``gaussians``, but is not pooled where values are missing.
     """
-    if rows.has_holes and gaussians.form != "full":
-        gaussians, request = gaussians.for_holes(), request._replace(safeguards=None)
+    if rows.has_holes:
+        request = request._replace(table=holes_table(gaussians))
+        if gaussians.form != "full":
+            gaussians, request = gaussians.for_holes(), request._replace(safeguards=None)
     n_components, d = gaussians.means.shape
     width = rows.X.shape[1]
     if rows.given is not None and request.assignment != "given":

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg import lapack
 from sklearn.utils import check_random_state
 
-from ..kernels import Array, Gaussians
+from ..kernels import Array, Gaussians, white_noise
 
 # Rows are coloured in runs that stay in cache.
 _RUN_ELEMENTS = 1 << 14
@@ -45,7 +45,9 @@ def _draw(
     if not isinstance(n, Integral) or n < 1:
         raise ValueError(f"Invalid value for 'n_samples': {n!r}. It must be at least 1.")
     sizes = rng.multinomial(n, weights / weights.sum())
-    X, start = rng.standard_normal((n, means.shape[1])), 0
+    shape, start = (n, means.shape[1]), 0
+    is_legacy = isinstance(rng, np.random.RandomState)
+    X = rng.standard_normal(shape) if is_legacy else white_noise(rng, shape)
     for k, size in enumerate(sizes.tolist()):
         if size:
             _colour(X[start : start + size], means[k : k + 1], root_of(k))

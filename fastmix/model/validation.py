@@ -16,6 +16,8 @@ _SCAN_ELEMENTS = 1 << 20
 
 def as_table(X: Any, min_rows: int = 1) -> Array:
     """A 2-D array that the kernels can read: ``X`` itself if possible. NaN is not looked for."""
+    if hasattr(type(X), "columns") and readable((values := np.asarray(X)).dtype):
+        X = values  # a frame of plain numbers, which check_array would go through by columns
     if type(X) is not np.ndarray or X.ndim != 2 or len(X) < min_rows or not X.shape[1]:
         if isinstance(X, np.ma.MaskedArray):
             X = np.ma.filled(X.astype(np.result_type(X.dtype, np.float32)), np.nan)

@@ -126,7 +126,7 @@ class Family(abc.ABC):
         """Any square roots of the precisions as the kernels' factors, with log determinants."""
         if self.is_diagonal:
             return factors, np.log(factors).sum(axis=(1, 2)) * (n_features // factors.shape[2])
-        if factors[:, _above_diagonal(n_features)].any():
+        if ((factors != 0) & _above_diagonal(n_features)).any():
             factors = lower_factors(factors)
         return factors, np.log(np.abs(factors.diagonal(0, 1, 2))).sum(axis=1)
 
