@@ -54,7 +54,8 @@ def patch_sklearn() -> _Patch:
         _already_ours.append({(title, name) for cls in _OURS for title, _, name in _holders(cls)})
     for cls in _OURS:
         # A subclass may call its base by name, which must then stay its base.
-        spared = {subclass.__module__ for subclass in stock_class(cls).__subclasses__()}
+        subclasses: list[type] = stock_class(cls).__subclasses__()
+        spared = {subclass.__module__ for subclass in subclasses}
         for title, names, name in _holders(stock_class(cls)):
             if title not in spared:
                 names[name] = cls

@@ -75,7 +75,8 @@ def warmup(
     widths: Any = [n_features] if isinstance(n_features, Integral) else n_features
     families = [covariance_types] if isinstance(covariance_types, str) else covariance_types
     for d, dtype, family in itertools.product(widths, dtypes, families):
-        X, estimators = _clusters(d, dtype), [GaussianMixture, compat.GaussianMixture]
+        X = _clusters(d, dtype)
+        estimators: list[type] = [GaussianMixture, compat.GaussianMixture]
         if family in STOCK_FAMILIES:
             estimators += [BayesianGaussianMixture, compat.BayesianGaussianMixture]
         for estimator in estimators:

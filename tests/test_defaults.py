@@ -7,7 +7,8 @@ from sklearn import mixture as stock
 from sklearn.datasets import load_digits, load_iris, load_sample_image
 from sklearn.metrics import adjusted_rand_score
 
-from fastmix import BayesianGaussianMixture, GaussianMixture, compat
+from fastmix import BayesianGaussianMixture, GaussianMixture, Mixture, compat
+from fastmix.fitting import stopping
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 FAMILIES = ["full", "tied", "diag", "spherical"]
@@ -301,3 +302,30 @@ def test_a_warm_start_on_new_rows_forgets_the_old_bound(cls):
 def test_the_default_fit_does_not_depend_on_the_threads(cls, pixels):
     one, two = (fit(pixels, 6, cls=cls, n_jobs=n_jobs) for n_jobs in (1, 2))
     assert_array_equal(one.covariances_, two.covariances_)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("shear", [0.0, 0.15], ids=["alike", "unlike"])
+def test_overlapping_clusters_are_fitted_as_well_as_by_the_truth(seed, shear):
+    rng, (K, d) = np.random.default_rng(28), (6, 12)
+    roots = np.eye(d) + shear * rng.normal(size=(K, d, d))
+    covariances = roots @ roots.transpose(0, 2, 1)
+    truth = Mixture(np.full(K, 1 / K), 0.6 * rng.normal(size=(K, d)), covariances)
+    X, _ = truth.sample(40_000, 0)
+    model = fit(X, K, random_state=seed)
+    assert model.score(X) > truth.log_prob(X).mean()
+    assert model.score(X) > stock.GaussianMixture(K, random_state=seed).fit(X).score(X)
+
+
+@families
+@both_classes
+def test_a_heavy_fit_in_float32_ends_where_one_in_float64_does(family, cls, monkeypatch):
+    X, _ = two_clusters(29, 60_000, 4, 1.5)
+    exact = fit(X, 2, family, cls)
+    monkeypatch.setattr(stopping, "HEAVY_WORK", 0)
+    rough = fit(X, 2, family, cls)
+    assert rough.converged_ and rough.means_.dtype == np.float64
+    assert rough.score(X) == pytest.approx(exact.score(X), abs=1e-4)
+    assert_rises(rough.lower_bounds_)
+    with pytest.warns(UserWarning, match="did not converge"):
+        assert fit(X, 2, family, cls, max_iter=2).n_iter_ == 2

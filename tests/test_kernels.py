@@ -1,5 +1,6 @@
 """Every path through the kernels, against the naive twins."""
 
+import contextlib
 import platform
 
 import numpy as np
@@ -7,8 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numba import types
+from scipy import special, stats
 
 from fastmix import GaussianMixture, Mixture, Statistics
+from fastmix.kernels import Request, Rows, run_pass, threads, white_noise
 from fastmix.kernels.jit.memory import fetch, lanes, put
 from fastmix.kernels.jit.policy import entry
 from fastmix.kernels.jit.transcendental import exp, log
@@ -191,3 +194,39 @@ def test_avx512_geometry_with_every_access_range_checked():
 def test_other_processors(name, features, geometries):
     target = {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features, "FASTMIX_GEOMETRY": ""}
     assert processes.run("-m", "tests.passes", "few_variants", **target).split()[-1] in geometries
+
+
+@every_form
+def test_the_entropy_that_merges_would_remove(form):
+    X, model, _ = naive.problem(777, 5, 4, form, 2)
+    mixture, weights = mixture_of(model, form), np.random.default_rng(0).random(len(X))
+    pairs, r = np.column_stack(np.triu_indices(4, 1)), mixture.responsibilities(X)
+    found = run_pass(Rows(X, weights), mixture.gaussians, Request("merges", pairs=pairs))
+    lost = special.entr(r[:, pairs]).sum(axis=2) - special.entr(r[:, pairs].sum(axis=2))
+    np.testing.assert_allclose(found.merges[: len(pairs)], weights @ lost, rtol=1e-10, atol=1e-10)
+
+
+def test_white_noise_is_box_and_mullers_transform():
+    radius, turn = np.random.default_rng(0).random((2, 2048))
+    expected = np.sqrt(-2 * np.log(1 - radius)) * np.exp(2j * np.pi * (turn - 0.5))
+    noise = white_noise(np.random.default_rng(0), (100_001, 3)).ravel()
+    np.testing.assert_allclose(noise[:4096], np.r_[expected.real, expected.imag], atol=1e-13)
+    assert stats.kstest(noise, "norm").pvalue > 0.01
+
+
+def test_a_stalled_pool_is_rested_and_then_tried_again(monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr(threads, "_process", threads._Process(forked=False))
+    monkeypatch.setattr(threads, "time", type("Clock", (), {"monotonic": lambda: now[0]}))
+    monkeypatch.setattr(threads, "_enter_pool", lambda _: contextlib.nullcontext(True))
+
+    def is_used():
+        with threads.pool(2) as entered:
+            return entered
+
+    threads.judge_pool(0.008, n_workers=2)
+    assert is_used()
+    threads.judge_pool(0.008, n_workers=1)
+    assert not is_used()
+    now[0] += 0.2
+    assert is_used()

@@ -38,10 +38,8 @@ def write_mixture(estimator: Any, mixture: Mixture, dtype: type) -> None:
         dtype = np.float64  # float32 holds these rows, but not their squares
     for name, value in values.items():
         # The factors keep the kernels' layout, so that scoring need not copy them.
-        order: Any = (
-            "K" if name == "precisions_cholesky_" and family.name in ("full", "tied") else "C"
-        )
-        setattr(estimator, name, np.array(value, dtype, order=order))
+        is_turned = name == "precisions_cholesky_" and value.size == blocks.factors.size
+        setattr(estimator, name, np.array(value, dtype, order="K" if is_turned else "C"))
 
 
 def _read(estimator: Any, name: str, shape: tuple[int, ...], is_kept: bool = True) -> Array:

@@ -35,7 +35,7 @@ _SEARCHABLE = [name for name in FAMILIES if name != "fixed_shape"]
 
 def _as_counts(n_components: Any) -> list[int]:
     counts = list(n_components) if isinstance(n_components, Iterable) else [n_components]
-    if not counts or not all(isinstance(K, Integral) and K >= 1 for K in counts):
+    if not counts or not all(isinstance(K, Integral) and int(K) >= 1 for K in counts):
         raise ValueError(f"n_components must hold whole numbers >= 1, got {n_components!r}.")
     return sorted(set(map(int, counts)))
 

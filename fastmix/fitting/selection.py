@@ -89,8 +89,8 @@ def _sample_of(
 def _is_past_the_turn(candidate: Candidate, refined: list[Candidate]) -> bool:
     """Whether its family has already got worse with more components, short of its number."""
     own = [c for c in refined if c.family is candidate.family]
-    own = sorted((c.n_components, c.value) for c in own if c.n_components < candidate.n_components)
-    return len(own) > 1 and own[-1][1] > own[-2][1]
+    less = sorted((c.n_components, c.value) for c in own if c.n_components < candidate.n_components)
+    return len(less) > 1 and less[-1][1] > less[-2][1]
 
 
 @dataclasses.dataclass

@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from .jit.target import VECTOR_BYTES
-from .records import Array, Input, Model
+from .records import PAIRS_EACH, Array, Input, Model
 
 _NO_WEIGHTS, _NO_LABELS = np.empty(0), np.empty(0, np.intp)
 _NO_BYTES, _NO_TABLE = np.empty((0, 0), np.uint8), np.empty((0, 0))
+_NO_PAIRS = np.empty((0, 2), np.intp)
 _NO_ORIGIN = {name: np.empty((0, 0), name) for name in ("float64", "float32")}
 
 # Below this many products, float32 arithmetic would not repay its compilation.
@@ -152,6 +153,7 @@ def kernel_model(
     padded_width: int,
     centres: Array | None = None,
     table: Array | None = None,
+    pairs: Array | None = None,
     exact: bool = False,
 ) -> Model:
     """``gaussians`` as the stages read them. With ``exact``, every density is worked out."""
@@ -167,4 +169,6 @@ def kernel_model(
     factors = factors.reshape(-1, factors.shape[2])
     arrays = gaussians.constants, cutoffs, means, factors, origin, padded
     real = [np.ascontiguousarray(values, precision) for values in arrays]
-    return Model._make([*real, _NO_TABLE if table is None else table])
+    pairs = _NO_PAIRS if pairs is None else np.ascontiguousarray(pairs, np.intp)
+    assert len(pairs) <= PAIRS_EACH * len(means)
+    return Model._make([*real, _NO_TABLE if table is None else table, pairs])

@@ -13,7 +13,6 @@ from .pipeline import Recipe
 from .records import (
     LOG_LIKELIHOOD,
     MERGES,
-    PAIRS_EACH,
     R_LOG_R,
     Array,
     Job,
@@ -37,7 +36,7 @@ class Totals(NamedTuple):
     counts: Array  # (K,)
     log_likelihood: float
     r_log_r: float
-    merges: Array  # for that goal, the entropy of each pair in `Request.table`
+    merges: Array  # for that goal, the entropy of each of `Request.pairs`
     moments: Moments
     output: Output
     covariances: Covariances | None
@@ -54,6 +53,7 @@ class Request(NamedTuple):
     centres: Array | None = None  # (K, d), about which to sum; None for the means
     safeguards: Safeguards | None = None  # to chain the update of full or tied covariances
     table: Array | None = None
+    pairs: Array | None = None  # (P, 2), for the goal "merges"
     is_rough: bool = False  # as for `Rows`
 
 
@@ -93,7 +93,9 @@ def _run(recipe: Recipe, rows: Rows, gaussians: Gaussians, request: Request) -> 
     key = recipe, n_threads, min(n_chunks, per_thread * n_threads)
     space = workspace.borrow(key)
     table, exact = request.table, recipe.goal == "component_log_prob"
-    model = kernel_model(gaussians, precision, space.padded_width, request.centres, table, exact)
+    model = kernel_model(
+        gaussians, precision, space.padded_width, request.centres, table, request.pairs, exact
+    )
     moments, output = _new_moments(recipe), _new_output(recipe, rows.X, table)
     update, ending = _idle_update(), (0, 0)
     if recipe.goal == "moments":
@@ -150,7 +152,6 @@ def run_pass(rows: Rows, gaussians: Gaussians, request: Request) -> Totals:
         width += rows.given.shape[1]
     if width != d:
         raise ValueError(f"{rows.name} has {width} features, but the model has {d}.")
-    assert request.goal != "merges" or len(request.table) <= PAIRS_EACH * n_components
     if rows.top_label >= n_components:
         raise ValueError(f"labels must be below {n_components}, but one is {rows.top_label}.")
     recipe = Recipe(

@@ -36,6 +36,7 @@ class Model(NamedTuple):
     origin: Array  # (1, d), a point within the data, for a tied covariance
     centres: Array  # (K, p), about which moments are summed
     table: Array  # float64 values that one particular stage needs
+    pairs: Array  # (P, 2), components whose merging is to be priced
 
 
 class Output(NamedTuple):
@@ -153,7 +154,7 @@ def job_type(precision: str) -> types.BaseTuple:
     return record(
         Job,
         record(Input, anything, weights, f8, labels, anything),
-        record(Model, line, line, table, table, table, table, array(f8, 2, readonly=True)),
+        record(Model, line, line, *[table] * 4, array(f8, 2, readonly=True), array(intp, 2)),
         record(Output, array(real, 2), array(intp, 1)),
         record(Schedule, *[array(intp, 1)] * 4, *[intp] * 4),
         _tile_type(precision, 3),

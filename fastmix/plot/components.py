@@ -35,8 +35,8 @@ def _draw_plane(ax: Axes, scene: Scene, columns: list[int], radius: float) -> No
     palette, points = colours(len(mixture.weights)), scene.X[is_shown][:, columns]
     if len(points):
         size = float(np.clip(3000 / len(points), 2, 18))
-        style = {"alpha": 0.55, "linewidths": 0, "rasterized": True}
-        ax.scatter(*points.T, s=size, c=palette[scene.labels[is_shown]], **style)
+        style: dict[str, Any] = {"alpha": 0.55, "linewidths": 0, "rasterized": True}
+        ax.scatter(points[:, 0], points[:, 1], s=size, c=palette[scene.labels[is_shown]], **style)
     low, high = np.transpose([scene.window(column) for column in columns])
     for k in np.flatnonzero(mixture.weights > 0):
         outline = _outline(mixture.means[k], mixture.covariance_matrices[k], radius)

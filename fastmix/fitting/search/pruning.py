@@ -43,7 +43,7 @@ def _neighbours(sample: InMemory, model: Mixture, scales: Array) -> tuple[Array,
 
 def _entropies(sample: InMemory, model: Mixture, pairs: Array) -> Array:
     """The entropy of responsibilities that each merge would remove."""
-    request = Request("merges", n_jobs=sample.n_jobs, table=pairs.astype(np.float64))
+    request = Request("merges", n_jobs=sample.n_jobs, pairs=pairs)
     return checked_pass(sample.rows, model.gaussians, request).merges[: len(pairs)]
 
 
@@ -101,11 +101,9 @@ def price_merges(
     alone = optimism(statistics.counts, sample, form)
     together = optimism(statistics.counts[first] + statistics.counts[second], sample, form)
     losses = _fit_losses(statistics, model, maximizer, first, second)
-    losses = (
-        losses + together - alone[first] - alone[second] + _entropies(sample, model, pairs)
-    ) / total
+    losses += together - alone[first] - alone[second] + _entropies(sample, model, pairs)
     order = np.argsort(losses)
-    return Prices(statistics, pairs[order], losses[order])
+    return Prices(statistics, pairs[order], losses[order] / total)
 
 
 def disjoint(pairs: Array) -> Array:

@@ -91,12 +91,12 @@ def _x_log_x(x: Grid) -> Grid:
 
 @stage
 def tally_merges(precision: str) -> Any:
-    """Sum the entropy that would be lost by merging each pair of components in ``model.table``."""
+    """Sum the entropy that would be lost by merging each of ``model.pairs``."""
 
     def run(job: Job, tile: Tile, sums: Sums, span: Span) -> None:
-        r, pairs = tile.r, job.model.table
+        r, pairs = tile.r, job.model.pairs
         for p in range(len(pairs)):
-            first, second, lost = int(pairs[p, 0]), int(pairs[p, 1]), zeros(r, 1, STRIP)
+            first, second, lost = pairs[p, 0], pairs[p, 1], zeros(r, 1, STRIP)
             for t in range(0, span.padded, STRIP * lanes(r)):
                 a, b = load(r, first, t, 1, STRIP), load(r, second, t, 1, STRIP)
                 if bits(a * b > 0.0):  # the norm that the softmax left out cancels

@@ -44,7 +44,7 @@ class Spectrum(NamedTuple):
 
 def is_valid(variances: Array) -> Array:
     """Which components have variances that can be inverted."""
-    return ((variances > 1e-308) & (variances < np.inf)).all(axis=1)
+    return np.asarray(((variances > 1e-308) & (variances < np.inf)).all(axis=1))
 
 
 def _eigen(matrices: Array) -> tuple[Array, Array]:
@@ -93,7 +93,7 @@ def shared_axes(task: Task) -> Spectrum:
     if task.previous is None:
         work = task.scatter.size * task.scatter.shape[2]
         n_rounds = int(np.clip(_COLD_WORK / work, _WARM_ROUNDS, _COLD_ROUNDS))
-    axes, volumes, last = _first_axes(task), task.volumes, 0.0
+    axes, volumes, last = _first_axes(task), task.volumes, np.zeros(1)
     for done in range(n_rounds + 1):
         turned = axes @ task.scatter @ axes.T
         variances = task.variances(turned.diagonal(0, 1, 2), volumes)

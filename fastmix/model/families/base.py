@@ -38,7 +38,7 @@ def from_variances(variances: Array, n_features: int, is_floored: Array) -> Cova
 
 def lower_factors(roots: Array) -> Array:
     """For matrices R, the lower triangles L with a positive diagonal and L'L = R'R."""
-    lower = np.linalg.qr(roots[:, ::-1, ::-1], mode="r")[:, ::-1, ::-1]
+    lower = np.flip(np.linalg.qr(np.flip(roots, (1, 2)), mode="r"), (1, 2))
     return np.multiply(lower, np.sign(lower.diagonal(0, 1, 2))[:, :, None], order="C")
 
 
