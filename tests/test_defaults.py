@@ -329,3 +329,18 @@ def test_a_heavy_fit_in_float32_ends_where_one_in_float64_does(family, cls, monk
     assert_rises(rough.lower_bounds_)
     with pytest.warns(UserWarning, match="did not converge"):
         assert fit(X, 2, family, cls, max_iter=2).n_iter_ == 2
+
+
+@pytest.mark.parametrize("family", ["full", "EVV", "VEE", "EEV", "VEV", "EVE", "VVE"])
+def test_the_searched_start_obeys_the_family_and_the_floor(family):
+    X, truth = two_clusters(30, 600, 3, 6.0)
+    X[truth == 1] *= [1, 4, 2]
+    model = fit(X, 2, family, eigenvalue_floor=2.0)
+    assert_rises(model.lower_bounds_)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("n", [5, 4000])
+def test_a_fit_that_is_limited_by_rounding_stops(n):
+    X, _ = two_clusters(31, n, 7, 1e5)
+    assert fit(np.column_stack([X, 2 * X[:, 0]]), 1).n_iter_ < 50

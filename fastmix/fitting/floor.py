@@ -56,7 +56,9 @@ def auto_floor(source: Source, n_components: int, is_scale_free: bool) -> Array:
     floor = np.maximum(floor, np.square(magnitude * (6e-8 if source.is_single else 1e-15)))
     if is_scale_free:
         return floor
-    return np.full_like(floor, floor[is_varied].min() if is_varied.any() else floor.max())
+    varied = floor[is_varied] if is_varied.any() else floor.max(keepdims=True)
+    # Axes that mix the columns cannot resolve a variance below the rounding of the widest.
+    return np.full_like(floor, max(varied.min(), 1e-8 * varied.max()))
 
 
 def _check_range(ladder: Array, variances: Array) -> None:

@@ -72,7 +72,7 @@ class MaximumLikelihood:
         statistics = expect(source.reduce, model.gaussians, request, guards.floor + guards.ridge)
         assert statistics.log_likelihood is not None
         total = statistics.log_likelihood - maximizer.penalty_term(model)
-        fresh = maximizer(statistics, model)
+        fresh = maximizer(statistics, model, statistics.solved)
         was_reseeded = (
             maximizer.on_empty == "reseed" and np.count_nonzero(fresh.weights[fresh.empty]) > 0
         )

@@ -50,6 +50,8 @@ class LittleLeft(NamedTuple):
             return True
         if len(per_row) < 3:
             return False
+        if len(per_row) > 5 and max(per_row[-4:]) <= max(per_row[1:-4]):
+            return True  # EM only rises, so all that still moves it is rounding or a ridge
         window = max(len(per_row) // 8, 1)
         recent = per_row[-1] - per_row[-1 - window]
         earlier = per_row[-1 - window] - per_row[-1 - 2 * window]

@@ -83,10 +83,15 @@ class Maximizer:
         """What a pass needs to go on to the covariance update itself, if it can."""
         return self.safeguards if self.family.is_fused and self.frozen is None else None
 
-    def __call__(self, statistics: Statistics, previous: Mixture | None = None) -> Mixture:
+    def __call__(
+        self,
+        statistics: Statistics,
+        previous: Mixture | None = None,
+        solved: Covariances | None = None,
+    ) -> Mixture:
+        """``solved`` is the result of a pass that was given this maximizer's own `chained`."""
         statistics = statistics.as_kind(KINDS[self.family.form])
-        is_empty, solved = find_empty(statistics.counts), statistics.solved
-        shapes = self.shapes
+        is_empty, shapes = find_empty(statistics.counts), self.shapes
         if previous is not None and shapes is not None and len(shapes) > len(is_empty):
             shapes = previous.shapes  # components have been dropped
         if not np.count_nonzero(is_empty):
@@ -171,13 +176,13 @@ class LenientMaximizer(Maximizer):
     Programs that run there because of it must run here.
     """
 
-    def __call__(self, statistics: Statistics, previous: Mixture | None = None) -> Mixture:
+    def __call__(self, statistics: Statistics, *others: Any, **named: Any) -> Mixture:
         if statistics.kind == "diagonal":
             counts, means = statistics.counts, statistics.means
             rounding = outer_sums("diagonal", 10 * _EMPTY_SHARE * (counts < 1.5), means)
             blocks = np.where(statistics.blocks > 0, statistics.blocks, rounding)
             statistics = Statistics.of("diagonal", counts, means, blocks)
-        return super().__call__(statistics, previous)
+        return super().__call__(statistics, *others, **named)
 
 
 def _free_weights(counts: Array, previous: Mixture, is_frozen: Array) -> Array:

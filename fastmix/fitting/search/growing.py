@@ -25,7 +25,7 @@ def find_strays(
     chosen = np.flatnonzero(
         (depths > _STRAY_DEPTH + COLLAPSE_GAIN * sample.n_features) & (weights > 0)
     )
-    if not len(chosen):
+    if not min(most, len(chosen)):
         return np.empty((0, rows.X.shape[1]))
     Z, blank = units.standardise(rows.X[chosen]), np.full(min(most, len(chosen)), -1)
     places = Z[np.unique(seed_rows(Z, weights[chosen] * depths[chosen], blank, rng))]

@@ -48,7 +48,8 @@ def _entropies(sample: InMemory, model: Mixture, pairs: Array) -> Array:
 
 
 def log_dets(statistics: Statistics, maximizer: Maximizer) -> Array:
-    problem = Problem(statistics.counts + 1e-300, statistics.blocks, maximizer.safeguards)
+    counts = np.maximum(statistics.counts, 1e-15 * statistics.counts.max())  # some may be empty
+    problem = Problem(counts, statistics.blocks, maximizer.safeguards)
     return maximizer.family.estimate(problem).log_dets
 
 
