@@ -118,19 +118,37 @@ def _raise_to_floor(update: Update, matrix: Array, vectors: Array, work: Array) 
 
 
 @helper
+def _factor_inverse(update: Update, matrix: Array, factor: Array) -> bool:
+    if not _cholesky(update, matrix, 0.0, factor):
+        return False
+    call_lapack(update.lapack[_TRTRI], _LOWER, _NON_UNIT, len(factor), factor, len(factor))
+    return True
+
+
+@helper
+def _is_well_above(floor: Array, factor: Array) -> bool:
+    """Whether the eigenvalues of floor / S are so small that even their sum is below 1."""
+    trace = 0.0
+    for i in range(len(factor)):
+        for j in range(i + 1):
+            trace += floor[j] * factor[i, j] * factor[i, j]
+    return trace < 1
+
+
+@helper
 def _floor_and_factor(update: Update, matrix: Array, factor: Array, work: Array) -> int:
+    """Two cheap tests spare nearly every covariance its eigendecomposition."""
+    floor, is_definite = update.safeguards.floor, _factor_inverse(update, matrix, factor)
+    if floor[0] == 0 or (is_definite and _is_well_above(floor, factor)):
+        return PLAIN if is_definite else SINGULAR
     status = PLAIN
-    # A Cholesky factorisation shows that the floor does not bind, at a fraction of the cost.
-    if update.safeguards.floor[0] > 0 and not _cholesky(update, matrix, -1.0, factor):
+    if not (is_definite and _cholesky(update, matrix, -1.0, factor)):
         status = FLOORED
         if not (
             _cholesky(update, matrix, 1.0, factor) and _raise_to_floor(update, matrix, factor, work)
         ):
             return SINGULAR
-    if not _cholesky(update, matrix, 0.0, factor):
-        return SINGULAR
-    call_lapack(update.lapack[_TRTRI], _LOWER, _NON_UNIT, len(factor), factor, len(factor))
-    return status
+    return status if _factor_inverse(update, matrix, factor) else SINGULAR
 
 
 @helper
