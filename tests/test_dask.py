@@ -160,3 +160,9 @@ def test_on_a_cluster_that_loses_a_worker(monkeypatch):
         assert victim not in client.has_what()
     assert_array_equal(disturbed.means_, undisturbed.means_)
     assert_array_equal(disturbed.covariances_, undisturbed.covariances_)
+
+
+def test_frames_serve_as_batches_and_as_chunks():
+    frame = COLLECTIONS["frame"]()
+    assert from_fixed_start().partial_fit(frame).partial_fit(frame).n_iter_ == 1
+    assert_same_model(from_fixed_start().fit(list(frame.partitions)), from_fixed_start().fit(FRAME))

@@ -1,6 +1,6 @@
 """Where rows come from, behind one small interface."""
 
-from .opening import open_source
+from .opening import is_in_blocks, open_source
 from .source import InMemory, Source
 
-__all__ = ["InMemory", "Source", "open_source"]
+__all__ = ["InMemory", "Source", "is_in_blocks", "open_source"]

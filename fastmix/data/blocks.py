@@ -6,6 +6,8 @@ import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ..kernels import Rows
 from ..model.validation import as_labels, as_table, as_weights
 
@@ -36,7 +38,9 @@ def as_template(table: Any) -> Any:
 
 
 def is_empty(table: Any) -> bool:
-    return not table if isinstance(table, list) else getattr(table, "shape", ())[:1] == (0,)
+    shape: Any = (len(table),) if isinstance(table, list) else getattr(table, "shape", ())
+    # The height of a Dask frame is lazy, and cannot be compared.
+    return len(shape) > 0 and isinstance(shape[0], int | np.integer) and shape[0] == 0
 
 
 class Piece(NamedTuple):
@@ -75,11 +79,6 @@ class Layout(NamedTuple):
     def rows(self, checked: Piece, index: int) -> Rows:
         name, X, weights, labels = checked
         return Rows(X, weights, labels, allow_missing=self.allow_missing, name=name, index=index)
-
-
-def check_length(values: Any, n_rows: int, name: str) -> None:
-    if values.shape != (n_rows,):
-        raise ValueError(f"{name} has shape {values.shape}, but there are {n_rows} rows.")
 
 
 def fingerprint(rows: Rows) -> int:

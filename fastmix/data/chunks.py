@@ -29,7 +29,11 @@ def _is_pair(item: Any) -> bool:
 
 
 def is_list_of_chunks(X: Any) -> bool:
-    return isinstance(X, list | tuple) and len(X) > 0 and (_is_table(X[0]) or _is_pair(X[0]))
+    if not isinstance(X, list | tuple):
+        return False
+    # An empty array of one dimension could be a row or a chunk, so the next item decides.
+    first = next((item for item in X if _is_table(item) or not is_empty(item)), None)
+    return _is_table(first) or _is_pair(first)
 
 
 def _pieces_of(chunks: Iterable[Any]) -> Iterator[Piece]:

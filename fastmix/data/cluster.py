@@ -13,8 +13,8 @@ from dask.delayed import Delayed
 from dask.task_spec import DataNode, Task, TaskRef
 
 from ..kernels import Array, Rows
-from ..model.validation import as_table
-from .blocks import Layout, Piece, add_up, check_length, column_names, fingerprint, is_empty
+from ..model.validation import as_table, check_length
+from .blocks import Layout, Piece, add_up, column_names, fingerprint, is_empty
 from .source import Source, T, changed_rows
 
 # How many results one task adds. More would make a long wait, and fewer a deep tree.

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from ..kernels import Array, Rows
-from ..model.validation import as_table
-from .blocks import Layout, Piece, check_length
+from ..model.validation import as_table, check_length
+from .blocks import Layout, Piece
 from .source import Sequential
 
 #: The values in a block. One takes some milliseconds to pass over, and at most 32 MB to hold.

@@ -27,9 +27,18 @@ def open_source(
     return InMemory(as_rows(X, sample_weight, labels, allow_missing), X, n_jobs)
 
 
+def _is_dask(X: Any) -> bool:
+    return type(X).__module__.startswith("dask") and hasattr(X, "ndim")
+
+
+def is_in_blocks(X: Any) -> bool:
+    """Whether X is read a block at a time, and not as one array in memory."""
+    return _is_dask(X) or is_large_on_disk(X) or callable(X) or is_list_of_chunks(X)
+
+
 def _in_blocks(whole: Piece, allow_missing: bool, n_jobs: int | None) -> Source | None:
     X = whole.X
-    if type(X).__module__.startswith("dask") and hasattr(X, "ndim"):
+    if _is_dask(X):
         from .cluster import OnDask
 
         return OnDask(whole, allow_missing, n_jobs)

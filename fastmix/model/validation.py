@@ -1,5 +1,6 @@
 """Turning what users hold into `Rows`, and naming the cause when that cannot be done."""
 
+import contextlib
 import os
 from typing import Any, NoReturn
 
@@ -12,12 +13,13 @@ from ..kernels import Array, Rows, readable
 # A fit holds about this many arrays the size of the covariances at once.
 _MODEL_COPIES = 8
 _SCAN_ELEMENTS = 1 << 20
+_LONG_FRAME = 10_000
 
 
 def as_table(X: Any, min_rows: int = 1) -> Array:
     """A 2-D array that the kernels can read: ``X`` itself if possible. NaN is not looked for."""
-    if hasattr(type(X), "columns") and readable((values := np.asarray(X)).dtype):
-        X = values  # a frame of plain numbers, which check_array would go through by columns
+    if hasattr(type(X), "columns"):
+        X = _from_frame(X)
     if type(X) is not np.ndarray or X.ndim != 2 or len(X) < min_rows or not X.shape[1]:
         if isinstance(X, np.ma.MaskedArray):
             X = np.ma.filled(X.astype(np.result_type(X.dtype, np.float32)), np.nan)
@@ -30,18 +32,49 @@ def as_table(X: Any, min_rows: int = 1) -> Array:
     return X
 
 
+def _from_frame(frame: Any) -> Any:
+    """The values of a frame. check_array goes by columns, which is slow for plain numbers."""
+    is_pandas = type(frame).__module__.startswith("pandas")
+    try:
+        # Nullable columns would become Python objects, and one row is enough to show that.
+        is_long = is_pandas and len(frame) > _LONG_FRAME
+        is_plain = not is_long or readable(np.asarray(frame.head(1)).dtype)
+        if is_plain and readable((values := np.asarray(frame)).dtype):
+            return values
+        return check_array(frame, ensure_all_finite=False, input_name="X")
+    except (TypeError, ValueError) as error:
+        if is_pandas and (names := [name for name, x in frame.items() if not _is_numbers(x)]):
+            raise ValueError(
+                f"The columns {names} of X do not hold numbers. Convert or remove them."
+            ) from error
+        raise
+
+
+def _is_numbers(column: Any) -> bool:
+    with contextlib.suppress(TypeError, ValueError):
+        column.astype(np.float64)
+        return column.dtype.kind not in "mM"
+    return False
+
+
 def _refuse_times(dtype: np.dtype) -> None:
     if dtype.kind in "mM":
         raise ValueError(f"X has dtype {dtype}. Convert times to numbers in a unit of your choice.")
 
 
+def check_length(values: Any, n_rows: int, name: str) -> None:
+    if values.shape != (n_rows,):
+        raise ValueError(f"{name} has shape {values.shape}, but there are {n_rows} rows.")
+
+
 def _one_per_row(values: Any, n_rows: int, name: str) -> Array:
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        raise ValueError(f"{name} has masked values. Fill them in first.")
     try:
         values = check_array(values, ensure_2d=False, ensure_min_samples=0, input_name=name)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must hold one finite number for each row. {error}") from None
-    if values.shape != (n_rows,):
-        raise ValueError(f"{name} has shape {values.shape}, but there are {n_rows} rows.")
+    check_length(values, n_rows, name)
     return values
 
 
