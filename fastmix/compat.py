@@ -9,10 +9,11 @@ import numpy as np
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import validate_parameter_constraints
 
+from .data import is_in_blocks
 from .estimators import bayesian, gaussian
 from .estimators.attributes import read_mixture
 from .estimators.base import FastMixture
-from .estimators.fallback import stock_class
+from .estimators.fallback import needs_stock_loop, stock_class
 from .estimators.progress import Lines
 from .fitting.starts import Given
 from .kernels import Array
@@ -55,11 +56,15 @@ class _LikeSklearn:
             self._parameter_constraints, changed, type(self).__name__
         )
 
+    def _sums_own_scores(self, X: Any) -> bool:
+        """scikit-learn's ``score``, ``bic`` and ``aic`` follow a subclass's ``score_samples``."""
+        cls: Any = type(self)
+        return cls.score_samples is not FastMixture.score_samples or needs_stock_loop(self, X)
+
     def _mean_log_density(self: Any, X: Any, sample_weight: Any) -> float:
-        """scikit-learn's mean is rounded to float32, and follows a subclass's own scores."""
+        """scikit-learn's mean is rounded to float32. Blocks may carry weights, so are summed."""
         is_single = hasattr(self, "means_") and self._dtype is np.float32
-        is_overridden = type(self).score_samples is not FastMixture.score_samples
-        if sample_weight is None and (is_single or is_overridden):
+        if sample_weight is None and is_single and not is_in_blocks(X):
             return float(np.mean(self.score_samples(X)))
         return FastMixture._mean_log_density(self, X, sample_weight)
 

@@ -334,3 +334,27 @@ class TestToSklearn:
     def test_it_needs_a_fit(self):
         with pytest.raises(NotFittedError):
             fastmix.GaussianMixture().to_sklearn()
+
+
+def test_the_criteria_follow_a_subclass_s_scores():
+    class Shifted(compat.GaussianMixture):
+        def score_samples(self, X):
+            return super().score_samples(X) + 1
+
+    X = naive.problem(100, 2, 2, "full")[0]
+    shifted, plain = Shifted().fit(X), compat.GaussianMixture().fit(X)
+    assert shifted.bic(X) == pytest.approx(plain.bic(X) - 200)
+    assert shifted.score(X, sample_weight=2) == pytest.approx(plain.score(X) + 1)
+    with pytest.raises(ValueError, match="negative"):
+        shifted.score(X, sample_weight=-np.ones(100))
+
+
+@every_form
+def test_to_sklearn_completes_a_model_put_together_by_hand(form):
+    X = naive.problem(100, 2, 2, form)[0]
+    fitted = compat.GaussianMixture(2, covariance_type=form).fit(X)
+    model = compat.GaussianMixture(2, covariance_type=form)
+    for name in "weights_", "means_", "covariances_":
+        setattr(model, name, getattr(fitted, name).tolist())
+    naive.assert_close(model.to_sklearn().score_samples(X), fitted.score_samples(X))
+    assert fitted.to_sklearn().precisions_cholesky_.flags.c_contiguous

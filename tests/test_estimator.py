@@ -281,3 +281,21 @@ def test_samples_follow_the_model(form):
     found = naive.m_step(naive.moments(rows, np.eye(2)[labels]), "full")
     for mine, wanted in zip(found, model):
         naive.assert_close(mine, wanted, 0.02)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@every_form
+@pytest.mark.parametrize(
+    "name, factor", [("weights_", 0), ("weights_", [-1, 1]), ("precisions_cholesky_", 0)]
+)
+def test_an_impossible_attribute_is_named(form, name, factor):
+    X = naive.problem(100, 2, 2, form)[0]
+    model = GaussianMixture(2, covariance_type=form, random_state=0).fit(X)
+    setattr(model, name, getattr(model, name) * factor)
+    with pytest.raises(ValueError, match=name):
+        model.score(X)
+
+
+def test_to_sklearn_can_be_fitted_again_after_a_drop():
+    fitted, X, _ = with_a_stray("full", "drop")
+    assert len(fitted.to_sklearn().fit(X).weights_) == 2

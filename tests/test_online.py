@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
 from scipy.stats import multivariate_normal
 
-from fastmix import GaussianMixture, compat
+from fastmix import GaussianMixture, compat, load, save
 
 from .large_data import CENTRES, clusters, from_fixed_start
 
@@ -175,3 +175,17 @@ def test_a_bad_batch_leaves_no_trace():
 def test_options_that_a_stream_cannot_honour_are_refused(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         GaussianMixture(3, **options).partial_fit(X)
+
+
+@pytest.mark.parametrize("when", ["never", "before", "after"])
+def test_a_stream_goes_on_from_edited_attributes_whenever_it_is_saved(when, tmp_path):
+    def reloaded(model):
+        save(model, tmp_path / "model.npz")
+        return load(tmp_path / "model.npz")
+
+    model = from_fixed_start().partial_fit(X[:2000])
+    model = reloaded(model) if when == "before" else model
+    model.means_ += 1
+    wanted = model.means_.copy()
+    model = reloaded(model) if when == "after" else model
+    assert_allclose(model.partial_fit(X[:1]).means_, wanted, atol=0.05)

@@ -292,3 +292,36 @@ def test_no_optional_package_is_imported():
         "assert not {'dask', 'h5py', 'zarr'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("nothing", [[], np.array([])])
+def test_a_list_may_begin_with_a_flat_empty_chunk(nothing):
+    assert_same_model(from_fixed_start().fit([nothing, X]), from_fixed_start().fit(X))
+
+
+def test_a_float32_compat_score_counts_the_weights_in_pairs():
+    rows = X.astype(np.float32)
+    model = compat.GaussianMixture(3, random_state=0).fit(rows)
+    assert_allclose(model.score([(rows, WEIGHTS)]), model.score(rows, sample_weight=WEIGHTS))
+
+
+@pytest.mark.parametrize("value", ["text", pd.Timestamp("2020-01-01")])
+def test_columns_that_are_not_numbers_are_named(value):
+    with pytest.raises(ValueError, match=r"columns \['note'\] of X do not hold numbers"):
+        GaussianMixture().fit(pd.DataFrame(X, columns=NAMES).assign(note=value))
+
+
+def test_a_long_nullable_frame_does_not_become_python_objects():
+    rows = np.tile(X, (20, 1))
+    frame = pd.DataFrame(rows).astype("Float64")
+    tracemalloc.start()
+    source = open_source(frame)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert_array_equal(source.rows.X, rows)
+    assert peak < 4 * rows.nbytes  # which is what the objects alone would take
+
+
+def test_masked_weights_are_refused():
+    with pytest.raises(ValueError, match="sample_weight has masked values"):
+        GaussianMixture().fit(X, sample_weight=np.ma.masked_equal(WEIGHTS, 3))

@@ -2,20 +2,20 @@
 
 import copy
 import functools
+import math
+import zlib
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from sklearn.exceptions import NotFittedError
+from sklearn.utils.validation import check_is_fitted
 
 from ..kernels import Array, Covariances, Gaussians
 from ..model import Mixture
 from ..model.families import Family, family_named
 
-_SCORED = (
-    *("weights_", "means_", "precisions_cholesky_", "covariances_"),
-    *("weight_concentration_", "mean_precision_", "degrees_of_freedom_"),
-)
+_MIXTURE = "weights_", "means_", "precisions_cholesky_", "covariances_"
+_SCORED = *_MIXTURE, "weight_concentration_", "mean_precision_", "degrees_of_freedom_"
 _MOST_REMEMBERED, _MOST_REMEMBERED_VALUES = 32, 1 << 14
 
 
@@ -58,10 +58,7 @@ def read_mixture(estimator: Any, need_covariances: bool = False) -> Mixture:
     ``covariances_``.
     """
     if not hasattr(estimator, "means_"):
-        raise NotFittedError(
-            f"This {type(estimator).__name__} instance is not fitted yet. Call 'fit' with "
-            "appropriate arguments before using this estimator."
-        )
+        check_is_fitted(estimator, "means_")
     family = family_named(estimator.covariance_type)
     means = _read(estimator, "means_", np.shape(estimator.means_))
     if not hasattr(estimator, "precisions_cholesky_"):
@@ -71,7 +68,15 @@ def read_mixture(estimator: Any, need_covariances: bool = False) -> Mixture:
     shape = family.public_shape(*means.shape)
     roots = _read(estimator, "precisions_cholesky_", shape, is_kept=need_covariances)
     factors = np.ascontiguousarray(_flip(family, family.from_public(roots)))
-    factors, log_dets = family.triangular(factors, means.shape[1])
+    with np.errstate(divide="ignore", invalid="ignore"):
+        factors, log_dets = family.triangular(factors, means.shape[1])
+    if not math.isfinite(sum(log_dets.tolist())):
+        raise ValueError(
+            f"precisions_cholesky_ does not factor positive-definite {family.name!r} precisions."
+        )
+    weights = _read(estimator, "weights_", means.shape[:1])
+    if min(each := weights.tolist()) < 0 or not any(each):
+        raise ValueError("weights_ must not be negative, or all zero.")
     matrices = np.empty((0, 0, 0))
     if need_covariances and hasattr(estimator, "covariances_"):
         matrices = family.from_public(_read(estimator, "covariances_", shape))
@@ -80,7 +85,16 @@ def read_mixture(estimator: Any, need_covariances: bool = False) -> Mixture:
             family.factorize(family.precisions(factors), means.shape[1]).factors
         )
     blocks = Covariances(matrices, factors, log_dets, np.zeros(len(factors), np.uint8))
-    return Mixture.of(family, _read(estimator, "weights_", means.shape[:1]), means, blocks)
+    return Mixture.of(family, weights, means, blocks)
+
+
+def checksum(estimator: Any) -> int:
+    """Tells whether a mixture's attributes have been assigned or edited."""
+    total = 0
+    for name in _MIXTURE:
+        values = np.asarray(getattr(estimator, name, ()))
+        total = zlib.crc32(values.tobytes(), total)
+    return total
 
 
 def remembered(build: Callable[[Any], Gaussians]) -> Callable[[Any], Gaussians]:

@@ -25,9 +25,10 @@ from ..fitting.floor import auto_floor
 from ..kernels import Array, Rows
 from ..model.families import family_named
 from ..model.validation import check_model_size
-from .attributes import read_mixture
+from .attributes import read_mixture, write_mixture
 from .fallback import (
     STOCK_FAMILIES,
+    is_auto,
     needs_stock_loop,
     stock_class,
     stock_parameters,
@@ -50,10 +51,6 @@ SHARED_CONSTRAINTS = {
         None,
     ],
 }
-
-
-def is_auto(value: Any) -> bool:
-    return isinstance(value, str) and value == "auto"
 
 
 @contextlib.contextmanager
@@ -174,7 +171,7 @@ class FastMixture(Scoring):
         ValueError
             If scikit-learn cannot express the model.
         """
-        read_mixture(self)
+        mixture = read_mixture(self, need_covariances=True)
         if self.covariance_type not in STOCK_FAMILIES:
             raise ValueError(f"scikit-learn has no covariance_type={self.covariance_type!r}.")
         if getattr(self, "allow_missing", False):
@@ -184,8 +181,13 @@ class FastMixture(Scoring):
         parameters = stock_parameters(self) | {"n_components": len(self.weights_)}
         if not isinstance(self.init_params, str):
             del parameters["init_params"]
+        if parameters["n_components"] != self.n_components:  # the start was for another number
+            for name in "weights_init", "means_init", "precisions_init":
+                parameters.pop(name, None)
         stock = stock_class(type(self))(**parameters)
+        write_mixture(stock, mixture, self._dtype)  # a model put together by hand may lack some
+        arrays = vars(stock).copy()
         for name, value in vars(self).items():
             if name.endswith("_") and name not in ("eigenvalue_floor_", "floored_", "empty_"):
-                setattr(stock, name, value)
+                setattr(stock, name, np.array(value, order="C") if name in arrays else value)
         return copy.deepcopy(stock)

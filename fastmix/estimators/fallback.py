@@ -25,6 +25,10 @@ _NOT_STEPS = ("_check_feature_names", "_check_n_features")
 STOCK_FAMILIES = ("full", "tied", "diag", "spherical")
 
 
+def is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
 def stock_class(cls: type) -> type:
     """The scikit-learn class from which an estimator derives."""
     return GaussianMixture if issubclass(cls, GaussianMixture) else BayesianGaussianMixture
@@ -56,10 +60,8 @@ def stock_parameters(estimator: Any) -> dict[str, Any]:
     values = {}
     for name, parameter in inspect.signature(stock_class(type(estimator))).parameters.items():
         value = getattr(estimator, name)
-        is_auto = (isinstance(value, str) and value == "auto") or (
-            name == "reg_covar" and value is None
-        )
-        values[name] = parameter.default if is_auto else value
+        is_ours = is_auto(value) or (name == "reg_covar" and value is None)
+        values[name] = parameter.default if is_ours else value
     return values
 
 
@@ -78,15 +80,19 @@ def _beyond_stock(estimator: Any) -> list[str]:
     return [name for name in is_used if is_used[name]]
 
 
+def not_in_stock_loop(what: str) -> ValueError:
+    return ValueError(
+        f"{what} cannot be used here: overridden private steps and Array API input run "
+        "scikit-learn's own loop."
+    )
+
+
 @contextlib.contextmanager
 def stock_settings(estimator: Any, **arguments: Any) -> Iterator[None]:
     """Let scikit-learn's loop run on the estimator, and refuse what that loop would ignore."""
     given = [name for name, value in arguments.items() if value is not None]
     if refused := _beyond_stock(estimator) + given:
-        raise ValueError(
-            f"{', '.join(refused)} cannot be used here: overridden private steps and Array API "
-            "input run scikit-learn's own loop."
-        )
+        raise not_in_stock_loop(", ".join(refused))
     stock = stock_parameters(estimator)
     own = {
         n: getattr(estimator, n) for n, value in stock.items() if value is not getattr(estimator, n)

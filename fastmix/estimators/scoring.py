@@ -13,7 +13,7 @@ from sklearn.utils.validation import validate_data
 from ..data import Source, open_source
 from ..kernels import Array, Gaussians, Rows
 from ..model import Mixture, expectation
-from ..model.validation import check_total_weight
+from ..model.validation import as_weights, check_total_weight
 from .attributes import read_mixture
 from .fallback import needs_stock_loop
 
@@ -57,11 +57,17 @@ class Scoring(BaseMixture):
         source = self._open(X, False, allow_missing=goal == "imputed")
         return source.map(self._per_row(source, goal, gaussians))
 
+    def _sums_own_scores(self, X: Any) -> bool:
+        """Whether totals must come from `score_samples`, and not from a pass."""
+        return needs_stock_loop(self, X)
+
     def _totals(self, X: Any, sample_weight: Any, goal: str = "log_likelihood") -> list[float]:
         """The total weight, the log-likelihood, and for "certainty" the sum of log max r."""
-        if needs_stock_loop(self, X):
+        if self._sums_own_scores(X):
             scores = np.asarray(self.score_samples(X))
-            weights = np.ones(len(scores)) if sample_weight is None else np.asarray(sample_weight)
+            given = as_weights(sample_weight, len(scores))
+            weights = np.ones(len(scores)) if given is None else given
+            check_total_weight(weights.sum())
             peaks = np.log(np.max(self.predict_proba(X), axis=1)) if goal == "certainty" else scores
             return [float(weights.sum()), float(weights @ scores), float(weights @ peaks)]
         gaussians = self._gaussians()

@@ -12,15 +12,27 @@ from ..data import Source
 from ..data.blocks import is_empty
 from ..fitting import online
 from ..kernels import Array, quiet_blas
-from .attributes import read_mixture
+from .attributes import checksum, read_mixture
 from .base import FastMixture, all_or_nothing
-from .fallback import needs_stock_loop
+from .fallback import needs_stock_loop, not_in_stock_loop
 
 
 class Streaming(FastMixture):
     """Learning from one batch at a time."""
 
-    _stream = online.Stream()
+    #: The stream, and the checksum of the attributes that its statistics gave.
+    _memory: tuple[online.Stream, int | None] = online.Stream(), None
+
+    @property
+    def _stream(self) -> online.Stream:
+        """Its statistics are forgotten once an attribute is changed, which they would undo."""
+        stream, written = self._memory
+        is_current = written is None or written == checksum(self)
+        return stream if is_current else stream._replace(statistics=None)
+
+    @_stream.setter
+    def _stream(self, stream: online.Stream) -> None:
+        self._memory = stream, None if stream.statistics is None else checksum(self)
 
     @_fit_context(prefer_skip_nested_validation=True)
     def partial_fit(
@@ -49,10 +61,7 @@ class Streaming(FastMixture):
         self
         """
         if needs_stock_loop(self, X):
-            raise ValueError(
-                "partial_fit cannot be used here: overridden private steps and Array API input "
-                "run scikit-learn's own loop."
-            )
+            raise not_in_stock_loop("partial_fit")
         is_first = not hasattr(self, "means_")
         if is_first or not is_empty(X):
             with all_or_nothing(self):
@@ -80,9 +89,10 @@ class Streaming(FastMixture):
         else:
             mixture = read_mixture(self, need_covariances=True)
         with quiet_blas(source.n_features):
-            fit, self._stream = online.update(
+            fit, stream = online.update(
                 maximizer, source, mixture, self._stream, self.forgetting or 0.0
             )
         is_single = source.is_single if is_first else self._dtype is np.float32
         self._write(fit.model, maximizer, is_single)
         self._record(fit)
+        self._stream = stream

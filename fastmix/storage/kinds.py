@@ -51,16 +51,17 @@ def _estimator_state(estimator: Any) -> State:
     check_is_fitted(estimator)
     state = estimator.get_params(deep=False)
     state |= {name: value for name, value in vars(estimator).items() if _is_fitted_name(name)}
-    return state | ({"stream": estimator._stream} if "_stream" in vars(estimator) else {})
+    return state | ({"stream": estimator._stream} if "_memory" in vars(estimator) else {})
 
 
 def _restore_estimator(cls: Any, check: Callable[[Any], None], state: State) -> Any:
     fitted = {name: state.pop(name) for name in list(state) if _is_fitted_name(name)}
-    if "stream" in state:
-        fitted["_stream"] = state.pop("stream")
+    stream = state.pop("stream", None)
     estimator = cls(**state)
     estimator._validate_params()
     vars(estimator).update(fitted)
+    if stream is not None:
+        estimator._stream = stream
     check(estimator)
     return estimator
 
