@@ -204,3 +204,18 @@ def test_the_unit_of_the_weights_does_not_matter(unit):
     naive.assert_fitted(
         fitted.fit(X, sample_weight=weights * unit), naive.em(X, model, "full", 3, weights)
     )
+
+
+def test_mistaken_statistics_are_refused():
+    with pytest.raises(ValueError, match="symmetric"):
+        Statistics([2], [[0, 0]], [[[2, 1], [0, 2]]])
+    with pytest.raises(ValueError, match="n_components"):
+        Statistics.from_labels(np.eye(2), [0, 1], n_components=0)
+    with pytest.raises(TypeError, match="must be Statistics"):
+        maximize(np.eye(2))
+    with pytest.raises(TypeError, match="mixture_"):
+        maximize(Statistics([2], [[0, 0]], [np.eye(2)]), previous=GaussianMixture())
+
+
+def test_statistics_of_no_rows_have_no_scatter_between():
+    assert not Statistics([0, 0], np.eye(2), np.zeros((2, 2, 2))).between.any()

@@ -244,6 +244,10 @@ def maximize(
     -------
     Mixture
     """
+    if not isinstance(statistics, Statistics):
+        raise TypeError(f"statistics must be Statistics, got {type(statistics).__name__}.")
+    if not isinstance(previous, Mixture | None):
+        raise TypeError("previous must be a Mixture, such as a fitted estimator's mixture_.")
     family, (K, d) = family_named(covariance_type), statistics.means.shape
     if previous is not None and (
         previous.means.shape != (K, d) or previous.family.form != family.form

@@ -1,10 +1,11 @@
 """Sufficient statistics, which add."""
 
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils import check_array
+from sklearn.utils import check_array, check_scalar
 
 from ..kernels import Array, Covariances, Gaussians, Request, Rows, Totals, run_pass
 from .validation import as_parameter, as_rows, explain_non_finite
@@ -80,6 +81,10 @@ class Statistics:
             raise ValueError("counts must not be negative.")
         scatter = as_parameter(scatter, shapes[kind], "scatter")
         self.blocks = scatter.reshape(1 if kind == "pooled" else K, -1, d)
+        if kind != "diagonal":
+            skew = np.abs(self.blocks - self.blocks.transpose(0, 2, 1)).max(axis=(1, 2))
+            if (skew > 1e-5 * np.abs(self.blocks).max(axis=(1, 2))).any():
+                raise ValueError("scatter must be symmetric.")
         self._seal()
 
     def _seal(self) -> None:
@@ -138,7 +143,10 @@ class Statistics:
         rows = as_rows(X, sample_weight, labels)
         if rows.top_label < 0:
             raise ValueError("labels has no known label.")
-        return assigned(rows, n_components or rows.top_label + 1, "full")
+        if n_components is None:
+            n_components = rows.top_label + 1
+        check_scalar(n_components, "n_components", Integral, min_val=1)
+        return assigned(rows, n_components, "full")
 
     @property
     def scatter(self) -> Array:
@@ -156,7 +164,7 @@ class Statistics:
     def between(self) -> Array:
         """The scatter of the means about the grand mean, shaped like `within`."""
         offsets = self.means - self.means[self.counts.argmax()]
-        offsets -= self.counts @ offsets / self.counts.sum()
+        offsets -= self.counts @ offsets / (self.counts.sum() or 1)
         if self.kind == "diagonal":
             return self.counts @ offsets**2
         return outer_sums("pooled", self.counts, offsets)[0]
