@@ -25,8 +25,10 @@ def main(arguments: list[str]) -> None:
     if is_module:
         runpy.run_module(target, run_name="__main__", alter_sys=True)
     else:
-        sys.path[0] = os.path.dirname(os.path.abspath(target))
-        runpy.run_path(target, run_name="__main__")
+        if not sys.flags.safe_path:  # or else the first entry is not ours to replace
+            sys.path[0] = os.path.dirname(os.path.realpath(target))
+        # Absolute, so that ``__file__`` outlasts a change of folder.
+        runpy.run_path(os.path.abspath(target), run_name="__main__")
 
 
 if __name__ == "__main__":

@@ -183,6 +183,14 @@ class TestCommandLine:
         process = processes.start("-m", "fastmix", *target, "-m", "--help", cwd=tmp_path)
         assert processes.finish(process, 3) == "__main__ fastmix.compat job.py -m --help\n"
 
+    def test_a_linked_script_finds_its_neighbours_and_itself(self, tmp_path):
+        (tmp_path / "tools").mkdir()
+        (tmp_path / "tools/helper.py").touch()
+        script = "import os, helper\nos.chdir('tools')\nassert os.path.exists(__file__)"
+        (tmp_path / "tools/job.py").write_text(script)
+        (tmp_path / "link.py").symlink_to("tools/job.py")
+        processes.run("-m", "fastmix", "link.py", cwd=tmp_path)
+
     @pytest.mark.parametrize(
         "arguments, message", [([], "usage"), (["-m"], "usage"), (["absent.py"], "no such file")]
     )
