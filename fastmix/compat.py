@@ -56,6 +56,9 @@ class _LikeSklearn:
             self._parameter_constraints, changed, type(self).__name__
         )
 
+    def _check_resumable(self) -> None:
+        """scikit-learn resumes whatever it has, even if ``n_components`` has changed."""
+
     def _sums_own_scores(self, X: Any) -> bool:
         """scikit-learn's ``score``, ``bic`` and ``aic`` follow a subclass's ``score_samples``."""
         cls: Any = type(self)

@@ -299,3 +299,10 @@ def test_an_impossible_attribute_is_named(form, name, factor):
 def test_to_sklearn_can_be_fitted_again_after_a_drop():
     fitted, X, _ = with_a_stray("full", "drop")
     assert len(fitted.to_sklearn().fit(X).weights_) == 2
+
+
+def test_a_warm_start_refuses_another_number_of_components():
+    X = naive.problem(300, 2, 2)[0]
+    model = GaussianMixture(2, warm_start=True, random_state=0).fit(X)
+    with pytest.raises(ValueError, match="n_components is 3, but warm_start"):
+        model.set_params(n_components=3).fit(X)

@@ -16,6 +16,7 @@ import zarr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.preprocessing import StandardScaler
 
 from fastmix import BayesianGaussianMixture, GaussianMixture, compat
 from fastmix.data import chunks, disk, open_source
@@ -80,13 +81,18 @@ def assert_same_scores(model, source, rows):
         assert_allclose(getattr(model, method)(source), getattr(model, method)(rows), rtol=1e-10)
 
 
+def _reads_polars_names():
+    return hasattr(StandardScaler().fit(pl.DataFrame({"a": [0.0, 1.0]})), "feature_names_in_")
+
+
 @pytest.mark.filterwarnings("ignore:X does not have valid feature names")
 @pytest.mark.parametrize("kind", CHUNKED)
 def test_chunks_give_the_same_model_and_scores(kind):
     model = from_fixed_start().fit(CHUNKED[kind])
     assert_same_model(model, from_fixed_start().fit(X))
     assert_same_scores(model, CHUNKED[kind], X)
-    assert list(getattr(model, "feature_names_in_", [])) == NAMES * (kind in ("pandas", "polars"))
+    has_names = kind == "pandas" or (kind == "polars" and _reads_polars_names())
+    assert list(getattr(model, "feature_names_in_", [])) == NAMES * has_names
 
 
 def test_arrays_on_disk_give_the_same_model_and_scores(store):

@@ -37,8 +37,9 @@ def write_mixture(estimator: Any, mixture: Mixture, dtype: type) -> None:
     if max(np.abs(values["covariances_"]).max(), np.abs(values["precisions_"]).max()) > limit:
         dtype = np.float64  # float32 holds these rows, but not their squares
     for name, value in values.items():
-        # The factors keep the kernels' layout, so that scoring need not copy them.
-        is_turned = name == "precisions_cholesky_" and value.size == blocks.factors.size
+        # A model too large to be remembered keeps the kernels' layout, so scoring need not copy it.
+        is_large = value.size == blocks.factors.size > _MOST_REMEMBERED_VALUES // 2
+        is_turned = is_large and name == "precisions_cholesky_"
         setattr(estimator, name, np.array(value, dtype, order="K" if is_turned else "C"))
 
 

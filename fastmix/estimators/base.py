@@ -97,6 +97,15 @@ class FastMixture(Scoring):
                 f"X has {d} features, but warm_start resumes a model of {np.shape(self.means_)[1]}."
             )
 
+    def _check_resumable(self) -> None:
+        """A warm start keeps its components, so it cannot honour another number of them."""
+        surplus = len(self.weights_) - self.n_components
+        if surplus > 0 or (surplus < 0 and getattr(self, "on_empty", None) != "drop"):
+            raise ValueError(
+                f"n_components is {self.n_components}, but warm_start resumes a model of "
+                f"{len(self.weights_)}. Set warm_start=False to start afresh."
+            )
+
     def _default_floor(self, source: Source) -> Array:
         is_scale_free = family_named(self.covariance_type).is_scale_free
         return auto_floor(source, int(self.n_components), is_scale_free)
@@ -122,6 +131,8 @@ class FastMixture(Scoring):
         with all_or_nothing(self):
             source = self._open(X, True, sample_weight, labels)
             self._check_size(source)
+            if self._resumes:
+                self._check_resumable()
             fit = self._learn(source, check_random_state(self.random_state))
             self._record(fit)
         if not fit.converged and self.max_iter > 0:

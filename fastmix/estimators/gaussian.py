@@ -232,6 +232,10 @@ class GaussianMixture(Streaming, stock.GaussianMixture):
                 "covariance_shape and min_scale need covariance_type='fixed_shape', "
                 f"not {family.name!r}."
             )
+        if n_components < self.n_components and np.shape(shape)[:-2] == (self.n_components,):
+            raise ValueError(
+                f"Components were dropped. Give covariance_shape for the {n_components} left."
+            )
         return Maximizer(
             family,
             as_safeguards(d, floor, self.penalty or 0.0, self.reg_covar or 0.0),

@@ -13,7 +13,8 @@ from .stages import missing
 
 # Work is counted as rows times `Recipe.cost`. A core does some 10**10 of it each second.
 _LEAST_CHUNK_WORK, _MOST_CHUNK_WORK = 400_000, 1_000_000_000
-_MOST_SLOT_BYTES = 1 << 24
+# Each chunk of a call needs a slot for its sums.
+_MOST_EACH, _MOST_SLOT_BYTES = 32, 1 << 24
 _MOST_IDLE_BYTES = 1 << 25
 
 
@@ -34,7 +35,7 @@ def cut(recipe: Recipe, n_rows: int) -> tuple[int, int]:
     """The number of chunks, and how many a thread may take in one call before Ctrl-C is heard."""
     n_chunks = _count_chunks(n_rows, recipe.cost)
     chunk_work = max(n_rows * recipe.cost // n_chunks, 1)
-    return n_chunks, 1 << max(_MOST_CHUNK_WORK // chunk_work, 1).bit_length()
+    return n_chunks, min(1 << max(_MOST_CHUNK_WORK // chunk_work, 1).bit_length(), _MOST_EACH)
 
 
 def _aligned(shape: tuple[int, ...], dtype: str) -> Array:

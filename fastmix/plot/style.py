@@ -7,7 +7,7 @@ try:
     from matplotlib import pyplot
     from matplotlib.axes import Axes
 except ModuleNotFoundError as error:
-    raise ImportError("fastmix.plot needs matplotlib: pip install 'fastmix[plot]'") from error
+    raise ImportError("fastmix.plot needs matplotlib: pip install matplotlib") from error
 
 __all__ = ["Axes", "axes_or_new", "colours", "label", "pyplot"]
 
