@@ -200,3 +200,10 @@ def test_bad_options_are_refused_by_name(options):
 @parametrize_with_checks([MixtureSearch((1, 2), ("EII", "VVV"))])
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)
+
+
+@pytest.mark.parametrize(("seed", "d"), [(0, 3), (0, 10), (2, 10)])
+def test_axes_turned_to_fit_a_few_rows_do_not_win(seed, d):
+    X = np.random.default_rng(seed).normal(size=(20, d))
+    found = search((1, 2, 3, 7), ["EII", "EEV", "VEV"]).fit(X)
+    assert found.best_params_["n_components"] == 1

@@ -74,13 +74,20 @@ class Yardstick:
         steps = np.array([_step(c, max(len(c), rows.total_weight)) for c in rows.X.T])
         self._grain = np.minimum(steps**2 / 12, self._ordinary / 10)
 
+    def _count_unspanned(self, mixture: Mixture) -> Array:
+        """The directions that a component's rows are too few to span, if it can turn to them."""
+        if not mixture.family.has_own_axes:
+            return np.zeros(len(mixture.weights))
+        n_rows = np.round(mixture.weights * max(self._total_weight, self._n_rows))
+        return mixture.means.shape[1] + 1 - n_rows.clip(1)
+
     def widened(self, mixture: Mixture, guards: Safeguards) -> Mixture | None:
         """The mixture with its collapsed components widened, or None if it has none."""
         family = family_named("diag" if mixture.family.is_diagonal else "full")
         least = _least_variances(mixture, guards, self._ordinary, self._total_weight)
         floor, flat = least.min(axis=0), np.maximum(least, self._grain)
         n_flat = _count_flat(family, mixture.blocks.factors, flat, _FLAT_COMPONENT)
-        n_flat[mixture.weights == 0] = 0
+        n_flat = np.maximum(n_flat, self._count_unspanned(mixture)) * (mixture.weights > 0)
         if not n_flat.any():
             return None
         blocks = np.broadcast_to(mixture.blocks.matrices, family.block_shape(*least.shape)).copy()

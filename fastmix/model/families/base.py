@@ -52,6 +52,8 @@ class Family(abc.ABC):
     is_scale_free: bool = False
     #: Whether each component's covariance is estimated apart from the others.
     is_separable: bool = True
+    #: Whether each component turns to fit its own rows, whatever else it shares.
+    has_own_axes: bool = False
     #: Whether the M-step is the update kernel itself, which a pass can then chain.
     is_fused: bool = False
 

@@ -15,7 +15,7 @@ class _Compact(Family):
 
 class Full(_Compact):
     name = form = "full"
-    is_scale_free = is_fused = True
+    is_scale_free = is_fused = has_own_axes = True
 
     def n_parameters(self, n_components: int, n_features: int) -> int:
         return n_components * n_features * (n_features + 1) // 2
@@ -26,7 +26,7 @@ class Full(_Compact):
 
 class Tied(Full):
     name = form = "tied"
-    is_separable = False
+    is_separable = has_own_axes = False
 
     def n_parameters(self, n_components: int, n_features: int) -> int:
         return super().n_parameters(1, n_features)

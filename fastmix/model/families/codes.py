@@ -17,6 +17,7 @@ _AXES = {"I": coordinate_axes, "E": shared_axes, "V": own_axes}
 class _Code(Family):
     def __init__(self, name: str) -> None:
         self.name, self.is_separable = name, "E" not in name
+        self.has_own_axes = name[2] == "V"
 
     def n_parameters(self, n_components: int, n_features: int) -> int:
         copies = {"I": 0, "E": 1, "V": n_components}
