@@ -207,3 +207,9 @@ def test_axes_turned_to_fit_a_few_rows_do_not_win(seed, d):
     X = np.random.default_rng(seed).normal(size=(20, d))
     found = search((1, 2, 3, 7), ["EII", "EEV", "VEV"]).fit(X)
     assert found.best_params_["n_components"] == 1
+
+
+@pytest.mark.parametrize("criterion", ["bic", "icl"])
+def test_weights_that_leave_parameters_free_of_charge_are_refused(criterion):
+    with pytest.raises(ValueError, match="sample_weight sums to 1,"):
+        search(criterion=criterion).fit(blobs(), sample_weight=np.full(300, 1 / 300))

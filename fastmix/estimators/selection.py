@@ -207,6 +207,11 @@ class MixtureSearch(DensityMixin, BaseEstimator):
         simplest = self._estimator(1, "spherical")
         source = simplest._open(X, True, sample_weight)
         simplest._check_size(source)
+        if self.criterion in ("bic", "icl") and source.total_weight < 2:
+            raise ValueError(
+                f"sample_weight sums to {source.total_weight:.3g}, which {self.criterion!r} takes "
+                "for the number of rows. Scale the weights so that their sum is that number."
+            )
         with tqdm(desc="Candidates", disable=not self.verbose) as bar:
             selection = self._selection(source, functools.partial(_show, bar))
             bar.total = len(selection.feasible)
