@@ -19,7 +19,7 @@ from ..fitting.candidates import Candidate
 from ..fitting.criteria import CRITERIA, INFORMATION_CRITERIA
 from ..fitting.floor import auto_floor
 from ..fitting.selection import Selection, hold_out, n_parameters, ranked
-from ..kernels import Array
+from ..kernels import Array, quiet_blas
 from ..model import Mixture
 from ..model.families import CODES, FAMILIES
 from ..model.sampling import generator
@@ -212,7 +212,10 @@ class MixtureSearch(DensityMixin, BaseEstimator):
                 f"sample_weight sums to {source.total_weight:.3g}, which {self.criterion!r} takes "
                 "for the number of rows. Scale the weights so that their sum is that number."
             )
-        with tqdm(desc="Candidates", disable=not self.verbose) as bar:
+        with (
+            quiet_blas(source.n_features),
+            tqdm(desc="Candidates", disable=not self.verbose) as bar,
+        ):
             selection = self._selection(source, functools.partial(_show, bar))
             bar.total = len(selection.feasible)
             winner = selection.run()

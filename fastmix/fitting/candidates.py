@@ -107,6 +107,9 @@ class Pool:
         weight, log_likelihood, _ = criteria.totals(self.sample, [wide])[0]
         return (log_likelihood - candidate.maximizer.penalty_term(wide)) / weight
 
+    def _best_first(self, candidate: Candidate, fits: list[Fit[Mixture]]) -> list[Fit[Mixture]]:
+        return fits if len(fits) < 2 else sorted(fits, key=lambda fit: -self._merit(candidate, fit))
+
     def _first_mixture(self, candidate: Candidate, start: Statistics) -> Mixture:
         is_empty, rough = find_empty(start.counts), None
         start = reseed(start, is_empty, ~is_empty)
@@ -133,13 +136,12 @@ class Pool:
         for start in starts:
             with candidate.noting_failure():
                 trials.append(self._trial(candidate, start))
-        trials.sort(key=lambda trial: -self._merit(candidate, trial))
         fits = [candidate.fit] if candidate.fit else []
-        for trial in trials:
+        for trial in self._best_first(candidate, trials):
             with candidate.noting_failure():
                 fits.append(self._finish(candidate, trial))
                 if fits[-1].model.floored.sum() <= trial.model.floored.sum():
                     break  # else it has collapsed since, and the next may do better
         if fits:
-            candidate.fit = max(fits, key=lambda fit: self._merit(candidate, fit))
+            candidate.fit = self._best_first(candidate, fits)[0]
             candidate.n_rows, candidate.error = self.n_rows, ""
