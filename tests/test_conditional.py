@@ -272,6 +272,7 @@ def spoiled(values, bad):
         (lambda X, Y: (X, spoiled(Y, np.nan)), "y contains NaN"),
         (lambda X, Y: (X, spoiled(Y, np.inf)), "y contains infinity"),
         (lambda X, Y: (X, np.ma.masked_greater(Y, 0)), "y contains NaN"),
+        (lambda X, Y: (X, pd.DataFrame(spoiled(Y, np.nan), dtype="Float64")), "y contains NaN"),
         (lambda X, Y: (X, spoiled(Y, 1e200)), "too large"),
     ],
 )

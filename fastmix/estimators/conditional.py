@@ -40,15 +40,17 @@ def _as_inputs(X: Any, sample_weight: Any = None) -> tuple[Rows, Any]:
 
 def _as_outputs(y: Any, n_rows: int) -> tuple[Array, int]:
     """``y`` as a float64 table, and how many dimensions it had."""
-    y = np.asanyarray(y)
-    if y.ndim not in (1, 2) or len(y) != n_rows:
+    if not hasattr(type(y), "columns"):  # a frame knows its own nulls
+        y = np.asanyarray(y)
+    ndim = len(y.shape)
+    if ndim not in (1, 2) or len(y) != n_rows:
         raise ValueError(
             f"y must have shape ({n_rows},) or ({n_rows}, n_outputs), since X has {n_rows} rows, "
             f"but its shape is {y.shape}."
         )
-    table = as_table(y[:, None] if y.ndim == 1 else y)
+    table = as_table(y[:, None] if ndim == 1 else y)
     assert_all_finite(table, input_name="y")
-    return table.astype(np.float64, copy=False), y.ndim
+    return table.astype(np.float64, copy=False), ndim
 
 
 class ConditionalMixture(MultiOutputMixin, RegressorMixin, BaseEstimator):
