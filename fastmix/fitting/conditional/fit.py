@@ -112,8 +112,7 @@ def _penalties(pairs: Pairs, settings: Settings, weights: Array, experts: Expert
 
     The default for the experts is the noise that joint EM found. A random start knows none.
     """
-    one_row = min(pairs.total_weight / pairs.survey.n_rows, 1.0)
-    on_experts = settings.expert_penalty
+    one_row, on_experts = pairs.one_row, settings.expert_penalty
     if on_experts is None:
         variances = covariances_of(experts.factors).diagonal(0, 1, 2)
         on_experts = weights @ np.minimum(variances, 1.0).mean(axis=1)  # lest outliers set it

@@ -96,8 +96,7 @@ def _climb(search: GateSearch, curvatures: Array, least_gain: float) -> bool:
 def lbfgs_gates(problem: Problem, state: State) -> tuple[Gaussians, Statistics]:
     """Better gates for the state's h, and the moments of x under them; else the bounds' gates."""
     search, weight = GateSearch(problem, state), problem.total_weight
-    one_row = min(weight / problem.passes.pairs.survey.n_rows, 1.0)
-    curvatures = state.posterior.counts + problem.penalties.gates + one_row
+    curvatures = state.posterior.counts + problem.penalties.gates + problem.passes.pairs.one_row
     if not _climb(search, curvatures, 1e-12 * weight):
         return state.model.gates, state.gated
     best = search.best

@@ -42,6 +42,11 @@ class Pairs(Source):
         """All of the rows joined, which is a copy: for samples."""
         return self._block(0, slice(None))
 
+    @property
+    def one_row(self) -> float:
+        """The weight that counts as a row: 1, or the mean weight if that is less."""
+        return min(self.total_weight / self.survey.n_rows, 1.0)
+
     def _block(self, index: int, run: slice) -> Rows:
         inputs = self.inputs.rows
         weights = None if inputs.weights is None else inputs.weights[run]
