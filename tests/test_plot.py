@@ -146,3 +146,8 @@ def test_bad_input_is_named_and_opens_no_figure(draw, message):
 def test_an_unfitted_model_is_refused(draw):
     with pytest.raises(NotFittedError):
         draw(MixtureSearch())
+
+
+def test_a_model_without_a_mixture_is_refused():
+    with pytest.raises(TypeError, match="must be a Mixture.*sklearn"):
+        plot.ellipses(fitted().to_sklearn(), X)

@@ -75,6 +75,9 @@ def _names(model: Any, table: Any, d: int) -> list[str]:
 def stage(model: Any, X: Any, sample_weight: Any, max_rows: int) -> Scene:
     if not isinstance(model, Mixture):
         check_is_fitted(model)
+        if not hasattr(model, "mixture_"):
+            kind = f"{type(model).__module__}.{type(model).__name__}"
+            raise TypeError(f"model must be a Mixture or have a mixture_, which {kind} has not.")
     if not (isinstance(max_rows, Integral) and max_rows >= 1):
         raise ValueError(f"max_rows must be a whole number >= 1, got {max_rows!r}.")
     mixture = model if isinstance(model, Mixture) else model.mixture_
