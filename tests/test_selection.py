@@ -213,3 +213,8 @@ def test_axes_turned_to_fit_a_few_rows_do_not_win(seed, d):
 def test_weights_that_leave_parameters_free_of_charge_are_refused(criterion):
     with pytest.raises(ValueError, match="sample_weight sums to 1,"):
         search(criterion=criterion).fit(blobs(), sample_weight=np.full(300, 1 / 300))
+
+
+def test_a_needle_too_thin_to_factor_raises_no_warning():
+    X = np.random.default_rng(0).normal(size=(30, 5))  # EVE extrapolates to one, with K = 9
+    assert MixtureSearch(random_state=0).fit(X).best_params_["n_components"] == 1

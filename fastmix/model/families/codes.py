@@ -95,9 +95,13 @@ class _Spectral(_Code):
             return from_variances((variances * units**2)[:, None], len(units), status)
         deviations = np.sqrt(variances)[:, :, None]
         roots = deviations * (axes * units)
-        # Factoring the root, not the matrix, cannot fail and keeps the narrow axes exact.
+        # Factoring the root, not the matrix, keeps the narrow axes exact.
         factors = lower_factors(axes / units / deviations)
-        log_dets = np.log(factors.diagonal(0, 1, 2)).sum(axis=1)
+        diagonals = factors.diagonal(0, 1, 2)
+        if not diagonals.all():  # an axis so much wider than the rest that rounding lost it
+            status[~diagonals.all(axis=1)] = SINGULAR
+            diagonals = np.where(diagonals > 0, diagonals, 1.0)
+        log_dets = np.log(diagonals).sum(axis=1)
         return Covariances(roots.transpose(0, 2, 1) @ roots, factors, log_dets, status)
 
 
