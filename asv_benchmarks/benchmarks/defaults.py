@@ -9,14 +9,11 @@ import fastmix
 from .common import by_profile, dataset, measured, timed, unit
 
 SEEDS = range(by_profile(tiny=1, quick=3, full=5))
-QUICK = [("pixels", 16), ("patches2", 8), ("separated8", 64), ("overlapping16", 8)]
-MORE = [
-    ("pixels", 64),
-    ("patches3", 16),
-    ("patches4", 8),
-    ("separated32", 16),
-    ("overlapping4", 32),
+QUICK = [
+    *[("pixels", 16), ("patches2", 8), ("patches3", 16)],
+    *[("separated8", 64), ("separated32", 16), ("overlapping4", 32), ("overlapping16", 8)],
 ]
+MORE = [("pixels", 64), ("patches4", 8), ("patches8", 8)]
 
 
 def _one_seed(X, n_components, seed):

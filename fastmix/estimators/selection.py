@@ -18,7 +18,7 @@ from ..data import Source
 from ..fitting.candidates import Candidate
 from ..fitting.criteria import CRITERIA, INFORMATION_CRITERIA
 from ..fitting.floor import auto_floor
-from ..fitting.selection import Selection, hold_out, n_parameters, ranked
+from ..fitting.selection import Selection, hold_out, ranked
 from ..kernels import Array, quiet_blas
 from ..model import Mixture
 from ..model.families import CODES, FAMILIES
@@ -66,7 +66,7 @@ def _table(candidates: list[Candidate], order: list[Candidate], criterion: str) 
         "rank": np.array([ranks.get(c, len(order) + 1) for c in candidates]),
         "criterion": np.array([c.value if c.fit else math.nan for c in candidates]),
         **{name: np.array([c.scores.get(name, math.nan) for c in candidates]) for name in scores},
-        "n_parameters": np.array([n_parameters(c) for c in candidates]),
+        "n_parameters": np.array([c.n_parameters for c in candidates]),
         "collapsed": np.array([c.is_collapsed for c in candidates]),
         "converged": np.array([bool(c.fit and c.fit.converged) for c in candidates]),
         "n_rows_fitted": np.array([c.n_rows if c.fit else 0 for c in candidates]),

@@ -12,6 +12,7 @@ from ..kernels import Array, Request
 from ..model import Mixture, Statistics
 from ..model.expectation import expect
 from ..model.families import Family, family_named
+from ..model.frozen import count_free_parameters
 from ..model.maximization import Maximizer, find_empty
 from ..model.splitting import reseed, split_off
 from ..model.statistics import KINDS
@@ -45,6 +46,11 @@ class Candidate:
     @property
     def family(self) -> Family:
         return self.maximizer.family
+
+    @property
+    def n_parameters(self) -> int:
+        d = len(self.maximizer.safeguards.floor)
+        return count_free_parameters(self.family, self.n_components, d, None)
 
     @property
     def mixture(self) -> Mixture:
@@ -125,7 +131,9 @@ class Pool:
 
     def _finish(self, candidate: Candidate, trial: Fit[Mixture]) -> Fit[Mixture]:
         left = self.options.max_iter - len(trial.objectives)
-        if trial.converged or not left:
+        # With more parameters than rows, EM creeps on down to the floor, which earns no credit.
+        is_hopeless = candidate.n_parameters > self.n_rows and self.widened(candidate, trial.model)
+        if trial.converged or not left or is_hopeless:
             return trial
         rest = self.options._replace(max_iter=left, n_init=1)
         return candidate.run(self.sample, trial.model, rest)

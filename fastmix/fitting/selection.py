@@ -15,7 +15,6 @@ from ..data import InMemory, Source
 from ..kernels import Array, Rows, Safeguards
 from ..model import Mixture, Statistics
 from ..model.families import Family, family_named
-from ..model.frozen import count_free_parameters
 from ..model.maximization import Maximizer
 from ..model.validation import check_model_size
 from . import criteria, restarts
@@ -49,18 +48,13 @@ def hold_out(source: Source, fraction: float, rng: np.random.Generator) -> tuple
     return training, held
 
 
-def n_parameters(candidate: Candidate) -> int:
-    d = len(candidate.maximizer.safeguards.floor)
-    return count_free_parameters(candidate.family, candidate.n_components, d, None)
-
-
 def ranked(candidates: Sequence[Candidate]) -> list[Candidate]:
     """The candidates that were fitted, best first."""
     fitted = sorted((c for c in candidates if c.fit), key=lambda c: c.value)
     for better, worse in itertools.pairwise(fitted):
         if math.isclose(better.value, worse.value, rel_tol=_TIE):
             worse.value = better.value
-    return sorted((c for c in candidates if c.fit), key=lambda c: (c.value, n_parameters(c)))
+    return sorted((c for c in candidates if c.fit), key=lambda c: (c.value, c.n_parameters))
 
 
 def _freest(candidates: Sequence[Candidate]) -> Family:
@@ -72,7 +66,7 @@ def _sample_of(
     source: Source, candidates: Sequence[Candidate], floor: Array, rng: np.random.Generator
 ) -> tuple[InMemory, int]:
     """Rows that stand for all, with enough unusual ones to show a rare cluster, and how many."""
-    wanted = _ROWS_PER_PARAMETER * max(map(n_parameters, candidates))
+    wanted = _ROWS_PER_PARAMETER * max(c.n_parameters for c in candidates)
     size = min(max(wanted, _LEAST_SAMPLE), _MOST_SAMPLE)
     if source.survey.n_rows <= 2 * size:
         rows = source.sample(2 * size, rng)
@@ -134,7 +128,7 @@ class Selection:
         found = criteria.totals(source, [c.mixture for c in candidates] + list(wide.values()))
         handicapped = dict(zip(wide, found[len(candidates) :]))
         for candidate, totals in zip(candidates, found):
-            n_free = n_parameters(candidate)
+            n_free = candidate.n_parameters
             candidate.scores = criteria.scores(n_free, *totals.tolist())
             fair = criteria.scores(n_free, *handicapped.get(candidate, totals).tolist())
             candidate.value = max(fair[self.criterion], candidate.scores[self.criterion])
@@ -195,7 +189,7 @@ class Selection:
         """
         ratio = self.judge.total_weight / self.pool.n_rows
         unusual = np.maximum(surprises - np.median(surprises), 0)
-        hopes = {c: c.value - 2 * ratio * n_parameters(c) - u for c, u in zip(fitted, unusual)}
+        hopes = {c: c.value - 2 * ratio * c.n_parameters - u for c, u in zip(fitted, unusual)}
         best, refined = math.inf, list[Candidate]()
         for candidate in ranked(fitted):
             is_beaten = candidate.value > best and _is_past_the_turn(candidate, refined)
