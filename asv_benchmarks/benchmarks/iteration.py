@@ -11,7 +11,6 @@ from .common import (
     REAL,
     by_profile,
     dataset,
-    measured,
     onedal_iteration,
     per_iteration,
     plain_em,
@@ -61,8 +60,8 @@ def _under_way(X, start):
     return {f"{p}_init": getattr(model, f"{p}_") for p in ("weights", "means", "precisions")}
 
 
-@measured
 def seconds(case, dtype="float64", n_jobs=None):
+    """Measured anew for each ratio, so that both sides meet the machine in the same state."""
     X, start, family = _problem(case)
     options = {"covariance_type": family, "n_jobs": n_jobs}
     return per_iteration(plain_em(fastmix.GaussianMixture, X.astype(dtype), start, **options))
