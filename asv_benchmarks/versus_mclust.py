@@ -24,7 +24,7 @@ z <- unmap(table[, 9])
 fit <- function(code, steps) {
   control <- emControl(tol = c(0, sqrt(.Machine$double.eps)), itmax = c(steps, 1000))
   seconds <- system.time(found <- me(data = X, modelName = code, z = z, control = control))
-  stopifnot(is.finite(found$loglik), abs(attr(found, "info")[1]) == steps)
+  stopifnot(is.finite(found$loglik), abs(attr(found, "info")[[1]]) == steps)
   seconds[["elapsed"]]
 }
 steps <- as.integer(given[2])

@@ -1,6 +1,7 @@
 """The 14 mclust models: against mclust, against a general optimiser, and by their invariants."""
 
 import tracemalloc
+import warnings
 
 import numpy as np
 import pytest
@@ -101,8 +102,8 @@ def test_vve_reaches_the_minimum_that_mclust_misses(name, best):
 
 @pytest.mark.parametrize("code", ["EEI", "VEI", "EVI", "EEV", "VEV", "EVV"])
 @pytest.mark.parametrize("seed", range(3))
-@pytest.mark.filterwarnings("ignore:Values in x were outside bounds")  # an older SciPy's SLSQP
 def test_floored_rules_match_a_general_optimiser(code, seed):
+    warnings.filterwarnings("ignore", "Values in x were outside")  # SLSQP, in an older SciPy
     statistics, floor = random_statistics(seed, least_rank=seed), 0.7
     spread = statistics.diagonals if code[2] == "I" else np.linalg.eigvalsh(statistics.scatter)
     counts, n = statistics.counts[:, None], statistics.counts.sum()

@@ -30,9 +30,9 @@ class Import(_Once):
 
 
 class FirstFit(_Once):
-    """Imports aside. Small data needs no threads, and so less code."""
+    """Imports aside. Small data needs no threads, and a heavy fit needs float32 kernels too."""
 
-    params, param_names = [by_profile([150], [150, 100_000])], ["n"]
+    params, param_names = [by_profile([150], [150, 100_000, 2_000_000])], ["n"]
 
     def timeraw_new_machine(self, n):
         # The tiny profile keeps the cache, as it only checks that this runs.

@@ -57,6 +57,8 @@ class Recipe(NamedTuple):
         d, lanes = self.n_features, self.lanes
         if self.goal != "moments" or self.form == "tied" or d < 6:
             return 0
+        if self.diagonal and self.assignment == "hard":  # too brief a use to repay the compiling
+            return 0
         vectors = -(-d // lanes)
         if self.diagonal:
             dense, fixed, per_row = 4 * d, 60 + 10 * vectors, 12 + 8 * vectors

@@ -15,7 +15,8 @@ from .stages import missing
 _LEAST_CHUNK_WORK, _MOST_CHUNK_WORK = 400_000, 1_000_000_000
 # Each chunk of a call needs a slot for its sums.
 _MOST_EACH, _MOST_SLOT_BYTES = 32, 1 << 24
-_MOST_IDLE_BYTES = 1 << 25
+# Idle workspaces are kept up to the first size together, or the second for one alone.
+_MOST_IDLE_BYTES, _MOST_KEPT_BYTES = 1 << 23, 1 << 25
 
 
 def _count_chunks(n_rows: int, cost: int) -> int:
@@ -116,5 +117,5 @@ def borrow(key: Key) -> Workspace:
 
 
 def give_back(key: Key, workspace: Workspace) -> None:
-    if workspace.n_bytes <= _MOST_IDLE_BYTES:
+    if workspace.n_bytes <= _MOST_KEPT_BYTES:
         _idle[key] = workspace

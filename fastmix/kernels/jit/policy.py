@@ -1,15 +1,18 @@
 """The one compile policy: options, laziness and the disk cache."""
 
 import contextlib
+import copy
 import functools
+import gc
 import hashlib
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core import caching, config
+from numba.core import caching, compiler, config
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
 from .target import GEOMETRY
@@ -17,10 +20,26 @@ from .target import GEOMETRY
 # No fastmath: a weight of 0 has log -inf, and a NaN must reach the result to be reported.
 _OPTIONS = {"error_model": "numpy", "nogil": True, "no_cfunc_wrapper": True}
 # Code that Python never calls needs no wrapper and, as it allocates nothing, no reference counts.
-_INTERNAL = {**_OPTIONS, "no_cpython_wrapper": True, "_nrt": False}
+_INTERNAL = {**_OPTIONS, "no_cpython_wrapper": True, "_nrt": False, "no_rewrites": True}
+
+
+class _ForInlining(compiler.Compiler):
+    """Stops at LLVM's IR. Numba would also optimise and assemble a copy that nothing calls."""
+
+    def compile_extra(self, function: Any) -> Any:
+        codegen = copy.copy(self.state.targetctx.codegen())
+        codegen.set_env = lambda *_: None  # which writes into the assembled copy
+        library = codegen.create_library(function.__qualname__)
+        library._optimize_final_module = lambda: None
+        library._finalize_final_module = lambda: setattr(library, "_finalized", True)
+        self.state.library = library
+        return super().compile_extra(function)
+
 
 #: Decorates a piece of a kernel, which is inlined into its callers.
-helper: Callable[[Callable[..., Any]], Any] = numba.njit(forceinline=True, **_INTERNAL)
+helper: Callable[[Callable[..., Any]], Any] = numba.njit(
+    forceinline=True, pipeline_class=_ForInlining, **_INTERNAL
+)
 
 # Addresses are handed out as plain integers, so the code behind them must never be freed.
 _loaded: list[Any] = []
@@ -45,6 +64,16 @@ def _build_id() -> str:
     return hashlib.sha256(repr(inputs).encode()).hexdigest()[:12]
 
 
+@contextlib.contextmanager
+def _without_collection() -> Iterator[None]:
+    """The compiler makes so many objects that collecting them would add a tenth to its time."""
+    with global_compiler_lock, contextlib.ExitStack() as stack:
+        if gc.isenabled():
+            stack.callback(gc.enable)
+            gc.disable()
+        yield
+
+
 def _compile(function: Any, signature: Any, variant: tuple[Any, ...], **options: Any) -> Any:
     if config.DISABLE_JIT:
         raise RuntimeError("fastmix's kernels exist only as machine code. Unset NUMBA_DISABLE_JIT.")
@@ -54,7 +83,8 @@ def _compile(function: Any, signature: Any, variant: tuple[Any, ...], **options:
     dispatcher = numba.njit(**options)(function)
     with contextlib.suppress(RuntimeError):  # raised when no cache folder can be written
         dispatcher._cache = _BestEffortCache(function)
-    dispatcher.compile(signature)
+    with _without_collection():
+        dispatcher.compile(signature)
     _loaded.append(dispatcher)
     (result,) = dispatcher.overloads.values()
     return result
