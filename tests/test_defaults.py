@@ -344,3 +344,10 @@ def test_the_searched_start_obeys_the_family_and_the_floor(family):
 def test_a_fit_that_is_limited_by_rounding_stops(n):
     X, _ = two_clusters(31, n, 7, 1e5)
     assert fit(np.column_stack([X, 2 * X[:, 0]]), 1).n_iter_ < 50
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_tied_fit_of_too_few_rows_survives_far_outliers(seed):
+    X = np.random.default_rng(seed).normal(size=(5, 4))
+    X[[1, 3]] = 1e11
+    assert is_finite(fit(X, 3, "tied", random_state=seed))

@@ -153,7 +153,7 @@ def _floor_and_factor(update: Update, matrix: Array, factor: Array, work: Array)
 
 @helper
 def _estimate(update: Update, m: int, slack: float) -> None:
-    """(C + penalty) / N + ridge, with the diagonal raised by the fraction ``slack``."""
+    """(C + penalty) / N + ridge, with the diagonal raised in proportion to ``slack``."""
     counts, scatter, matrix = update.counts, update.scatter, update.result.matrices[m]
     sharing, count = len(counts) // len(scatter), 0.0
     for k in range(m, m + sharing):
@@ -162,7 +162,9 @@ def _estimate(update: Update, m: int, slack: float) -> None:
         for j in range(len(matrix)):
             matrix[i, j] = scatter[m, i, j] / count
         variance = max(matrix[i, i], 0.0) + sharing * update.safeguards.penalty[i] / count
-        matrix[i, i] = variance * (1 + slack) + update.safeguards.ridge[i]
+        # Rounding from a distant cluster can exceed a variance near 0, but not so many floors.
+        variance += slack * (variance + 1e10 * update.safeguards.floor[i])
+        matrix[i, i] = variance + update.safeguards.ridge[i]
 
 
 @task
