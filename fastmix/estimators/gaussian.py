@@ -232,9 +232,8 @@ class GaussianMixture(Streaming, stock.GaussianMixture):
                 "covariance_shape and min_scale need covariance_type='fixed_shape', "
                 f"not {family.name!r}."
             )
-        if n_components < self.n_components and np.asarray(shape).shape[:-2] == (
-            self.n_components,
-        ):
+        has_shape_for_each = np.asarray(shape).shape[:-2] == (self.n_components,)
+        if has_shape_for_each and n_components < self.n_components:
             raise ValueError(
                 f"Components were dropped. Give covariance_shape for the {n_components} left."
             )

@@ -62,12 +62,13 @@ def classic_start(
     X, weights = rows.X, rows.weights
     if method == "random":
         return _at_random(rows, n_components, form, rng, n_jobs)
+    one_blas_thread = quiet_blas(X.size // _VALUES_PER_WIDTH)
     if method == "kmeans":
-        with openmp_limit(n_jobs), quiet_blas(X.size // _VALUES_PER_WIDTH):
+        with openmp_limit(n_jobs), one_blas_thread:
             kmeans = KMeans(n_components, n_init=1, random_state=rng).fit(X, sample_weight=weights)
         return assigned(Rows(X, weights, kmeans.labels_), n_components, form, n_jobs)
     if method == "k-means++":
-        with quiet_blas(X.size // _VALUES_PER_WIDTH):
+        with one_blas_thread:
             _, chosen = kmeans_plusplus(X, n_components, sample_weight=weights, random_state=rng)
     else:
         chances = None if weights is None else weights / rows.total_weight

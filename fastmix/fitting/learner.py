@@ -73,10 +73,9 @@ class MaximumLikelihood:
         assert statistics.log_likelihood is not None
         total = statistics.log_likelihood - maximizer.penalty_term(model)
         fresh = maximizer(statistics, model, statistics.solved)
-        was_reseeded = (
-            maximizer.on_empty == "reseed" and np.count_nonzero(fresh.weights[fresh.empty]) > 0
-        )
-        is_break = bool(was_reseeded) or len(fresh.weights) < len(model.weights)
+        n_refilled = int(np.count_nonzero(fresh.weights[fresh.empty]))
+        was_reseeded = maximizer.on_empty == "reseed" and n_refilled > 0
+        is_break = was_reseeded or len(fresh.weights) < len(model.weights)
         return Step(statistics, total / source.total_weight, fresh, is_break)
 
     def maximize(self, statistics: Statistics, previous: Mixture | None) -> Mixture:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 from ..data import Source
-from ..kernels import quiet_blas
+from ..kernels import Gaussians, quiet_blas
 from . import em
 from .escapes import escape
 from .learner import Learner, M
@@ -28,9 +28,8 @@ class Options(NamedTuple):
     accelerate: bool = True
     n_init: int = 1
     before: float = -math.inf  # the objective from which a warm start resumes
-    is_searched: bool = (
-        False  # whether the start is the default, so that the path is ours to choose
-    )
+    #: Whether the start is the default, so that the path from it is ours to choose.
+    is_searched: bool = False
 
 
 OnStep = Callable[[list[float]], None] | None
@@ -46,6 +45,12 @@ def _converge(
     run = functools.partial(em.run, learner, source, rule=rule, accelerate=options.accelerate)
     result = run(start, max_iter=options.max_iter, on_step=on_step)
     return escape(learner, source, result, run, options.max_iter) if options.tol is None else result
+
+
+def _may_be_rough(options: Options, source: Source, start: Gaussians) -> bool:
+    """Whether this is a heavy default fit of rows that are not float32 already."""
+    is_default = options.is_searched and options.tol is None and options.max_iter > 1
+    return is_default and not source.is_single and is_heavy(source, start.form, len(start.means))
 
 
 def _converge_roughly(
@@ -75,9 +80,8 @@ def fit(
         if progress:
             progress.begin(restart)
         model = start()
-        is_rough = options.is_searched and options.tol is None and options.max_iter > 1
-        is_rough = is_rough and is_heavy(source, model.gaussians.form, len(model.empty))
-        converge = _converge_roughly if is_rough and not source.is_single else _converge
+        is_rough = _may_be_rough(options, source, model.gaussians)
+        converge = _converge_roughly if is_rough else _converge
         with quiet_blas(source.n_features):
             result = converge(learner, source, model, options, progress.step if progress else None)
         if progress:

@@ -66,7 +66,7 @@ def _build_id() -> str:
 
 @contextlib.contextmanager
 def _without_collection() -> Iterator[None]:
-    """The compiler makes so many objects that collecting them would add a tenth to its time."""
+    """The compiler makes so many objects that collecting them would stall it again and again."""
     with global_compiler_lock, contextlib.ExitStack() as stack:
         if gc.isenabled():
             stack.callback(gc.enable)
