@@ -1,24 +1,28 @@
-"""Draw the chart of speed against the peers, from what ``measure.py --save`` wrote."""
+"""Draw the chart of speed against the peers, from what ``measure.py --save`` wrote here."""
 
 import argparse
+import ast
 import json
+import platform
 from pathlib import Path
 
+import joblib
 import matplotlib.pyplot as plt
 import numpy as np
+from llvmlite.binding import get_host_cpu_name
 
 PEERS = {"sklearn": ("scikit-learn", "#d9822b"), "onedal": ("Intel oneDAL", "#2b6cb0")}
 
 
 def _describe(label):
-    rows, n, n_components, family = label.split()
+    rows, n, n_components, family = ast.literal_eval(label)
     width = rows.removeprefix("overlapping")
-    return f"{int(n):,} × {width}, K = {n_components}" + ("" if family == "full" else f", {family}")
+    return f"{n:,} × {width}, K = {n_components}" + ("" if family == "full" else f", {family}")
 
 
 def _speedups(saved, peer):
-    name = f"iteration.TenShapes.track_vs_{peer}"
-    return {r["label"]: r["value"] for r in saved["results"] if r["name"] == name and r["value"]}
+    name = f"iteration.TenShapes.track_time_over_{peer}"
+    return {key.removeprefix(name): 1 / ratio for key, ratio in saved.items() if name in key}
 
 
 def draw(saved):
@@ -39,7 +43,8 @@ def draw(saved):
         ax.spines[:].set_visible(False)
     axes[0, 0].invert_yaxis()
     figure.suptitle("How many times faster fastmix runs one EM iteration")
-    figure.supxlabel(f"float64, overlapping clusters; {saved['machine']}", size=8, color="gray")
+    machine = f"{joblib.cpu_count()} cores, {platform.machine()} ({get_host_cpu_name()})"
+    figure.supxlabel(f"float64, overlapping clusters; {machine}", size=8, color="gray")
     return figure
 
 

@@ -1,4 +1,4 @@
-"""Check that `compare.py` catches a planted 25% slowdown, and passes identical code five times.
+"""Check that `compare.py` passes identical code, and catches each of four planted faults.
 
 Arguments go on to `compare.py`.
 """
@@ -8,27 +8,44 @@ import subprocess
 import sys
 import time
 
-from cases import HERE
 from compare import BUILDS
+from suite import HERE
 
-# Appended to a copy of the package: each pass is followed by a quarter as long of idle work.
+# Appended to a copy of the package.
 _PLANT = """
 
-def _slowed(run_pass):
+def _plant():
     from time import perf_counter
 
-    def slow_pass(*args):
-        begin = perf_counter()
-        run_pass(*args)
-        end = begin + 1.25 * (perf_counter() - begin)
-        while perf_counter() < end:
-            pass
+    def slowed(call, factor):
+        def slow_call(*args, **kwargs):
+            begin = perf_counter()
+            result = call(*args, **kwargs)
+            end = begin + factor * (perf_counter() - begin)
+            while perf_counter() < end:
+                pass
+            return result
 
-    return slow_pass
+        return slow_call
+
+    def wasteful_search(self, X, fit=MixtureSearch.fit):
+        self.copies_ = [X.copy() for _ in range(10)]
+        return fit(self.set_params(n_components=[1]), X)
+
+    compat.GaussianMixture.fit = slowed(compat.GaussianMixture.fit, 3)
+    Mixture.condition = slowed(Mixture.condition, 1.25)
+    MixtureSearch.fit = wasteful_search
 
 
-kernels.driver.run_pass = _slowed(kernels.driver.run_pass)
+_plant()
 """
+_MUST_FAIL = [
+    "estimators.Compat.time_fit('GaussianMixture')",
+    "estimators.Functions.time_condition",
+    "estimators.Selection.track_fit_memory",
+    "estimators.Selection.track_nll",
+    "estimators.Selection.track_ari_loss",
+]
 
 
 def _planted_copy():
@@ -40,18 +57,19 @@ def _planted_copy():
     return folder
 
 
-def _goes_as_expected(title, head, expected):
+def _worse_cases(name, head):
     begin = time.perf_counter()
     command = [sys.executable, HERE / "compare.py", HERE.parent, head, *sys.argv[1:]]
-    run = subprocess.run(command, stdout=subprocess.PIPE, text=True)
-    is_right = run.returncode == expected and run.stdout.endswith("got slower.\n")
-    shown = run.stdout if expected or not is_right else run.stdout.splitlines()[-1]
-    print(f"{title}: exit code {run.returncode} after {time.perf_counter() - begin:.0f} s")
-    print(shown, flush=True)
-    return is_right
+    lines = subprocess.run(command, stdout=subprocess.PIPE, text=True).stdout.splitlines()
+    if not lines or not lines[-1].endswith("got worse."):
+        sys.exit("The comparison did not finish.")
+    worse = [line for line in lines if line.startswith("WORSE")]
+    print(f"{name}, after {time.perf_counter() - begin:.0f} s: {lines[-1]}", *worse, sep="\n")
+    return "\n".join(worse)
 
 
 if __name__ == "__main__":
-    results = [_goes_as_expected("identical", HERE.parent, 0) for _ in range(5)]
-    results.append(_goes_as_expected("planted", _planted_copy(), 1))
-    sys.exit(0 if all(results) else "The comparison misjudged.")
+    false_alarms = _worse_cases("identical", HERE.parent)
+    caught = _worse_cases("planted", _planted_copy())
+    missed = [title for title in _MUST_FAIL if title not in caught]
+    sys.exit(f"The comparison misjudged. It missed {missed}." if false_alarms or missed else 0)

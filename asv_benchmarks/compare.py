@@ -1,35 +1,38 @@
-"""Compare the speed of two versions, and exit with 1 if the second is slower.
+"""Compare two versions' time, memory and quality, and exit with 1 if the second is worse.
 
 A machine's speed drifts by more than a regression worth catching. So both versions stay loaded,
 and take turns at each benchmark, one call at a time. Only the ratio within each pair counts.
-Whatever then looks slower is measured again, in new processes, until the evidence is clear.
+Whatever then looks worse is measured again, in new processes, until the evidence is clear.
 """
 
 import argparse
 import collections
 import contextlib
 import io
+import itertools
 import multiprocessing
 import os
-import re
 import subprocess
 import sys
 import tarfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
-import cases
 import numpy as np
+import suite
 from scipy import stats
 
-BUILDS = cases.HERE / ".asv" / "builds"
-FIRST_PAIRS, MORE_PAIRS, MOST_ROUNDS = 14, 24, 6
+BUILDS = suite.HERE / ".asv" / "builds"
+FIRST_PAIRS, MORE_PAIRS, AGREEING_ROUNDS, MOST_ROUNDS = 14, 24, 3, 6
+# A slow case gets fewer pairs in a round, and rounds beyond those that must agree need time left.
+FEWEST_PAIRS, SECONDS_PER_CASE, DEADLINE = 6, 2, 480
 # The chance, per test, of mistaking noise for a change.
 RISK = 1e-3
 
 
 def _git(*arguments):
-    return subprocess.check_output(["git", "-C", cases.HERE.parent, *arguments])
+    return subprocess.check_output(["git", "-C", suite.HERE.parent, *arguments])
 
 
 def checkout(version):
@@ -43,30 +46,71 @@ def checkout(version):
     return folder
 
 
-def _serve(pipe, tree, profile):
-    """Answer each case's title with the wall and CPU seconds of one call, or with its error."""
-    cases.use(tree, profile)
-    found, ready = {case.title: case for case in cases.find(r"^throughput\..*\.time_")}, {}
+class Figure(NamedTuple):
+    value: float
+    unit: str
+    allowance: tuple
+
+
+class Trouble(NamedTuple):
+    """Why a case gave no reading."""
+
+    is_skip: bool
+    reason: str
+
+
+def checked_cases(pattern=""):
+    """The cases of `Checked` classes that are timed, or whose unit has an allowance."""
+    from benchmarks.common import Checked  # once the version is on the path
+    from benchmarks.common.costs import UNITS
+
+    def is_checked(benchmark):
+        is_comparable = benchmark.type == "time" or UNITS.get(benchmark.unit)
+        return is_comparable and isinstance(getattr(benchmark.func, "__self__", None), Checked)
+
+    return suite.find(pattern, is_checked)
+
+
+def _readings(case):
+    """Yield a track's `Figure`, or the wall and CPU seconds of one call, without end."""
+    from benchmarks.common.costs import UNITS
+
+    benchmark = suite.load(case)
+    if benchmark.do_setup():
+        raise NotImplementedError("its setup skips it")
+    try:
+        while benchmark.type == "track":
+            yield Figure(benchmark.do_run(), benchmark.unit, UNITS[benchmark.unit])
+        while True:
+            wall, cpu = time.perf_counter(), time.process_time()
+            benchmark.func(*benchmark._current_params)
+            yield time.perf_counter() - wall, time.process_time() - cpu
+    finally:
+        benchmark.do_teardown()
+
+
+def _serve(pipe, tree, profile, pattern):
+    """Answer each title with a reading. A case stays set up until another is asked for."""
+    suite.use(tree, profile)
+    found = checked_cases(pattern)
     pipe.send(list(found))
-    with contextlib.ExitStack() as stack:
-        for title in iter(pipe.recv, None):
-            try:
-                if title not in ready:
-                    ready[title] = stack.enter_context(found[title].prepared())
-                wall, cpu = time.perf_counter(), time.process_time()
-                ready[title]()
-                pipe.send((time.perf_counter() - wall, time.process_time() - cpu))
-            except Exception as error:
-                pipe.send(repr(error))
+    for title, requests in itertools.groupby(iter(pipe.recv, None)):
+        with contextlib.closing(_readings(found[title])) as readings:
+            for _ in requests:
+                try:
+                    pipe.send(next(readings))
+                except Exception as error:
+                    pipe.send(Trouble(isinstance(error, NotImplementedError), repr(error)))
 
 
 @contextlib.contextmanager
-def _servers(trees, profile):
+def _servers(trees, profile, pattern):
     """A pipe to a new process for each tree, and the titles of the cases."""
     context, pipes, processes = multiprocessing.get_context("spawn"), [], []
     for tree in trees:
         near, far = context.Pipe()
-        processes.append(context.Process(target=_serve, args=(far, tree, profile), daemon=True))
+        arguments = far, tree, profile, pattern
+        processes.append(context.Process(target=_serve, args=arguments, daemon=True))
         processes[-1].start()
         far.close()
         pipes.append(near)
@@ -77,26 +121,16 @@ def _servers(trees, profile):
         process.join()
 
 
-def _warm(pipes, title):
-    """Set up and compile on both sides at once. Whether the base can run this case."""
-    for pipe in pipes:
-        pipe.send(title)
-    base, head = (pipe.recv() for pipe in pipes)
-    if isinstance(base, str):
-        print(f"{title}: skipped, as the base gives {base}")
-    elif isinstance(head, str):
-        sys.exit(f"{title}: ran before, and now gives {head}")
-    return not isinstance(base, str)
-
-
 def _log_ratios(pipes, title, n_pairs):
     """log(head / base) for each pair and each clock. The sides take turns to go first."""
-    seconds = np.empty((n_pairs, 2, 2))
+    seconds, end = np.empty((n_pairs, 2, 2)), time.monotonic() + SECONDS_PER_CASE
     for pair in range(n_pairs):
         for side in (pair % 2, 1 - pair % 2):
             pipes[side].send(title)
             seconds[pair, side] = pipes[side].recv()
-    return np.diff(np.log(seconds + 1e-9), axis=1)[:, 0]
+        if pair + 1 >= FEWEST_PAIRS and time.monotonic() > end:
+            break
+    return np.diff(np.log(seconds[: pair + 1] + 1e-9), axis=1)[:, 0]
 
 
 def median_interval(values, risk):
@@ -106,8 +140,8 @@ def median_interval(values, risk):
     return ordered[rank], np.median(ordered, axis=0), ordered[-1 - rank]
 
 
-def verdict(rounds, threshold):
-    """One of "ok", "SLOWER" and "unsure", from each round's log ratios.
+def time_verdict(rounds, threshold):
+    """One of "ok", "WORSE" and "unsure", from each round's log ratios.
 
     Wall time shows lost parallelism, and CPU time sees through a busy machine. Either can convict,
     but only if three sets of processes agree: luck in memory layout lasts as long as a process.
@@ -115,48 +149,66 @@ def verdict(rounds, threshold):
     low, middle, high = median_interval(np.concatenate(rounds), RISK)
     limit = np.log(threshold)
     agreeing = sum(np.median(ratios, axis=0) > limit for ratios in rounds)
-    if ((low > limit / 2) & (middle > limit) & (agreeing >= 3)).any():
-        return "SLOWER"
+    if ((low > limit / 2) & (middle > limit) & (agreeing >= AGREEING_ROUNDS)).any():
+        return "WORSE"
     return "ok" if ((middle < limit * 0.7) | (high < limit)).all() else "unsure"
 
 
+def _judge(pipes, title, rounds, threshold):
+    """Add a round to ``rounds``, and return the verdict so far with its figures."""
+    for pipe in pipes:  # both sides set up and compile at once
+        pipe.send(title)
+    base, head = (pipe.recv() for pipe in pipes)
+    if isinstance(head, Trouble):
+        is_excused = head.is_skip and isinstance(base, Trouble)
+        return "skipped" if is_excused else "WORSE", head.reason
+    if isinstance(base, Trouble):
+        return "new", f"the base gives {base.reason}"
+    if isinstance(head, Figure):
+        rounds.append(head.allowance.is_exceeded(base.value, head.value))
+        # Threads can move a peak of memory, so a rise has to show twice.
+        word = "ok" if not rounds[-1] else "WORSE" if len(rounds) > 1 else "unsure"
+        return word, f"{base.value:.5g} to {head.value:.5g} {head.unit}"
+    rounds.append(_log_ratios(pipes, title, MORE_PAIRS if rounds else FIRST_PAIRS))
+    ratios = np.concatenate(rounds)
+    wall, cpu = np.exp(np.median(ratios, axis=0))
+    return time_verdict(rounds, threshold), f"wall {wall:.2f}, CPU {cpu:.2f}, {len(ratios)} pairs"
+
+
 def compare(trees, pattern="", threshold=1.1, profile="quick"):
-    """Print a table, and return the titles of the cases that got slower."""
+    """The verdict and the figures of each case, by its title."""
     # A pool that spins while it waits would take the cores from the other side.
     os.environ.update(OMP_WAIT_POLICY="passive", OPENBLAS_NUM_THREADS="1")
-    rounds, unsure = collections.defaultdict(list), None
-    for n_pairs in [FIRST_PAIRS] + [MORE_PAIRS] * (MOST_ROUNDS - 1):
-        with _servers(trees, profile) as (pipes, titles):
-            for title in unsure or filter(re.compile(pattern).search, titles):
-                if _warm(pipes, title):
-                    rounds[title].append(_log_ratios(pipes, title, n_pairs))
-        verdicts = {title: verdict(ratios, threshold) for title, ratios in rounds.items()}
-        unsure = [title for title, word in verdicts.items() if word == "unsure"]
-        if not unsure:
+    rounds, verdicts, unsure = collections.defaultdict(list), {}, None
+    end = time.monotonic() + DEADLINE
+    for done in range(1, MOST_ROUNDS + 1):
+        with _servers(trees, profile, pattern) as (pipes, titles):
+            for title in unsure or titles:
+                verdicts[title] = _judge(pipes, title, rounds[title], threshold)
+        unsure = [title for title, (word, _) in verdicts.items() if word == "unsure"]
+        if not unsure or (done >= AGREEING_ROUNDS and time.monotonic() > end):
             break
         print(f"{len(unsure)} of {len(verdicts)} cases are undecided.", file=sys.stderr)
-    if not rounds:
-        sys.exit("No benchmark ran.")
-    print(f"{'head / base':60}  wall   CPU pairs")
-    for title, word in verdicts.items():
-        ratios = np.concatenate(rounds[title])
-        wall, cpu = np.exp(np.median(ratios, axis=0))
-        print(f"{title:60}{wall:6.2f}{cpu:6.2f}{len(ratios):6}  {word}")
-    return [title for title, word in verdicts.items() if word == "SLOWER"]
+    return verdicts
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("base", help="a commit, or a folder that holds fastmix/")
-    parser.add_argument("head", nargs="?", default=cases.HERE.parent, help="or the working tree")
+    parser.add_argument("head", nargs="?", default=suite.HERE.parent, help="or the working tree")
     parser.add_argument("--bench", default="", help="a regular expression")
-    parser.add_argument("--threshold", type=float, default=1.1, help="the ratio that fails")
-    parser.add_argument("--profile", choices=cases.PROFILES, default="quick")
+    parser.add_argument("--threshold", type=float, default=1.1, help="the time ratio that fails")
+    parser.add_argument("--profile", choices=suite.PROFILES, default="quick")
     options = parser.parse_args()
     trees = [checkout(options.base), checkout(options.head)]
-    slower = compare(trees, options.bench, options.threshold, options.profile)
-    print(f"{len(slower)} got slower.")
-    return 1 if slower else 0
+    verdicts = compare(trees, options.bench, options.threshold, options.profile)
+    if not verdicts:
+        parser.error(f"no checked benchmark matches {options.bench!r}")
+    for title, (word, figures) in verdicts.items():
+        print(f"{word:8}{title:72} {figures}")
+    worse = sum(word == "WORSE" for word, _ in verdicts.values())
+    print(f"{worse} of {len(verdicts)} got worse.")
+    return 1 if worse else 0
 
 
 if __name__ == "__main__":

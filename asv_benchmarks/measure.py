@@ -1,100 +1,79 @@
-"""Run benchmarks on the working tree, in one process, and print a table."""
+"""Print the figures of the working tree. asv's runner takes them, all in this one process."""
 
 import argparse
 import itertools
 import json
-import platform
 import statistics
 import sys
-import textwrap
-import time
 import traceback
 from pathlib import Path
 
-import cases
-import joblib
+import suite
+
+_ONCE = {"number": 1, "repeat": 1, "warmup_time": 0}
 
 
-def _run(case):
-    """The value of one case, and its unit."""
-    from benchmarks.common import allocated, best_of, run_python
-
-    with case.prepared() as benchmark:
-        kind = case.method.partition("_")[0]
-        if kind == "time":
-            return best_of(benchmark, warm=False), "seconds"
-        if kind == "peakmem":  # the process's own peak would be that of earlier cases
-            return allocated(benchmark), "MB"
-        if kind == "timeraw":
-            code = benchmark()
-            pieces = [textwrap.dedent(part) for part in ([code] if type(code) is str else code)]
-            timer = f"import timeit; print(timeit.timeit(*{pieces}, number=1))"
-            return run_python(timer)[0], "seconds"
-        return float(benchmark()), getattr(getattr(case.owner, case.method), "unit", "")
-
-
-def _attempt(case):
-    record = {"name": case.name, "label": case.label, "value": None, "unit": "", "failed": False}
+def _value(benchmark):
+    """None if the case is skipped."""
+    if benchmark.do_setup():
+        return None
     try:
-        record["value"], record["unit"] = _run(case)
+        result = benchmark.do_run()
     except NotImplementedError as reason:
-        record["unit"] = f"skipped: {reason}"
-    except Exception:
-        traceback.print_exc()
-        record["unit"], record["failed"] = "FAILED", True
-    return record
+        print(f"skipped: {reason}")
+        return None
+    finally:
+        benchmark.do_teardown()
+    return statistics.median(result["samples"]) if isinstance(result, dict) else float(result)
 
 
-def _line(label, value, unit):
-    print(f"    {label:44}{'' if value is None else f'{value:.4g}':>11}  {unit}", flush=True)
+def _show(label, value, unit):
+    inverse = f" (1 / {1 / value:.3g})" if unit == "time ratio" and 0 < value < 1 else ""
+    print(f"    {label:48}{value:11.4g}  {unit}{inverse}", flush=True)
 
 
-def _report(name, group):
-    """Measure and print the cases of one benchmark."""
+def _measure(name, cases, attributes):
+    """Print the cases of one benchmark. Returns their values, and the titles that failed."""
     print(name, flush=True)
-    begin, records = time.perf_counter(), []
-    for record in map(_attempt, group):
-        _line(record["label"], record["value"], record["unit"])
-        records.append(record)
-    ratios = [r["value"] for r in records if r["unit"].startswith("times") and r["value"] > 0]
-    if len(ratios) > 1:
-        spread = f"from {min(ratios):.3g} to {max(ratios):.3g}"
-        _line("geometric mean", statistics.geometric_mean(ratios), spread)
-    if (seconds := time.perf_counter() - begin) > 5:
-        print(f"    (took {seconds:.0f} s)")
-    return records
-
-
-def _save(path, profile, records):
-    from llvmlite.binding import get_host_cpu_name
-
-    machine = f"{joblib.cpu_count()} cores, {platform.machine()} ({get_host_cpu_name()})"
-    earlier = json.loads(path.read_text())["results"] if path.exists() else []
-    merged = {(r["name"], r["label"]): r for r in earlier + records}
-    content = {"machine": machine, "profile": profile, "results": list(merged.values())}
-    path.write_text(json.dumps(content, indent=1))
+    values, failed = {}, []
+    for title, case in cases:
+        benchmark = suite.load(case, **attributes)
+        try:
+            value = _value(benchmark)
+        except Exception:
+            traceback.print_exc()
+            failed.append(title)
+            continue
+        if value is not None:
+            values[title] = value
+            _show(title.removeprefix(name), value, benchmark.unit)
+    if benchmark.unit == "time ratio" and len(values) > 1:
+        _show("geometric mean", statistics.geometric_mean(values.values()), benchmark.unit)
+    return values, failed
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="a regular expression")
-    parser.add_argument("--profile", choices=cases.PROFILES, default="quick")
-    parser.add_argument("--save", type=Path, help="add the results to this JSON file")
+    parser.add_argument("--profile", choices=suite.PROFILES, default="quick")
+    parser.add_argument("--save", type=Path, help="write the figures to this JSON file")
     parser.add_argument("--list", action="store_true", help="name the cases, and run nothing")
     options = parser.parse_args()
-    cases.use(cases.HERE.parent, options.profile)
-    chosen, failed = cases.find(options.pattern), []
+    suite.use(suite.HERE.parent, options.profile)
+    chosen, figures, failures = suite.find(options.pattern), {}, []
     if not chosen:
         parser.error(f"no benchmark matches {options.pattern!r}")
     if options.list:
-        return print(*(case.title for case in chosen), sep="\n")
-    for name, group in itertools.groupby(chosen, lambda case: case.name):
-        records = _report(name, group)
-        failed += [f"{name} {record['label']}" for record in records if record["failed"]]
-        if options.save:
-            _save(options.save, options.profile, records)
-    print(f"{len(chosen)} cases, {len(failed)} failed", *failed, sep="\n")
-    return 1 if failed else 0
+        return print(*chosen, sep="\n")
+    for name, cases in itertools.groupby(chosen.items(), lambda item: item[0].partition("(")[0]):
+        values, failed = _measure(name, cases, _ONCE if options.profile == "tiny" else {})
+        figures |= values
+        failures += failed
+    if options.save:
+        options.save.write_text(json.dumps(figures, indent=1))
+    skipped = len(chosen) - len(figures) - len(failures)
+    print(f"{len(chosen)} cases, {skipped} skipped, {len(failures)} failed", *failures, sep="\n")
+    return 1 if failures else 0
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ import time
 import warnings
 from pathlib import Path
 
-import cases
+import suite
 
 
 def _best(call, clock):
@@ -25,13 +25,13 @@ def _best(call, clock):
     return min(times)
 
 
-def _measure(contest, options):
+def _measure(problem, options):
     """The margin by which a point meets its goal, a line about it, and the seconds spent timing."""
-    point, clock = contest.point, time.process_time if options.cpu else time.perf_counter
-    ours, other = contest.calls()
+    point, clock = problem.point, time.process_time if options.cpu else time.perf_counter
+    ours, other = problem.calls()
     ours()  # compiles
     if options.scaling:
-        other = contest.with_rows(10 * point.n).calls()[0]
+        other = problem.with_rows(10 * point.n).calls()[0]
         other()
     begin, seconds = time.monotonic(), _best(ours, clock)
     ratio = _best(other, clock) / seconds
@@ -47,7 +47,7 @@ def _measure(contest, options):
 
 
 def _sweep(options, folder):
-    from contests import Contest, points  # once the working tree is on the path
+    from contests import Problem, points  # once the working tree is on the path
 
     results, left = [], options.seconds
     for point in points(options.seed, options.pattern, options.work):
@@ -56,8 +56,8 @@ def _sweep(options, folder):
         if options.scaling and not point.can_grow:
             continue
         try:
-            contest = Contest(point, folder, 1 if options.cpu else None)
-            margin, text, spent = _measure(contest, options)
+            problem = Problem(point, folder, 1 if options.cpu else None)
+            margin, text, spent = _measure(problem, options)
         except Exception as error:
             margin, text, spent = 0, f"{point}: {error!r:.150}", 0.2
         results.append((margin, text))
@@ -75,7 +75,7 @@ def main():
     parser.add_argument("--scaling", action="store_true", help="time ten times the rows instead")
     parser.add_argument("--cpu", action="store_true", help="one thread's CPU time, if busy")
     options = parser.parse_args()
-    cases.use(cases.HERE.parent, "quick")
+    suite.use(suite.HERE.parent, "quick")
     warnings.simplefilter("ignore")
     if options.cpu:
         os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", POLARS_MAX_THREADS="1")

@@ -9,8 +9,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from benchmarks.common import overlapping, per_iteration
-from benchmarks.selection import NAMES
+from benchmarks.common import CODES, overlapping, per_iteration
 
 import fastmix
 
@@ -37,7 +36,7 @@ def mclust_iterations(X, labels, steps):
         script, rows = Path(folder, "me.R"), Path(folder, "rows")
         script.write_text(_R)
         np.c_[X, labels].tofile(rows)
-        output = subprocess.check_output(["Rscript", script, rows, str(steps), *NAMES], text=True)
+        output = subprocess.check_output(["Rscript", script, rows, str(steps), *CODES], text=True)
     return [float(word) for word in output.split()]
 
 
@@ -54,7 +53,7 @@ def main():
     X = overlapping(options.rows, 8, 8)
     labels = (X[:, :3] > np.median(X[:, :3], axis=0)) @ [1, 2, 4]
     print("| Family | mclust, ms | fastmix, ms | Times faster |\n|---|---|---|---|")
-    for code, theirs in zip(NAMES, mclust_iterations(X, labels, options.steps)):
+    for code, theirs in zip(CODES, mclust_iterations(X, labels, options.steps)):
         ours = fastmix_iteration(X, labels, code)
         print(f"| {code} | {1e3 * theirs:.0f} | {1e3 * ours:.1f} | {theirs / ours:.0f} |")
 

@@ -1,21 +1,32 @@
-"""Conditional mixtures: the cost of a pass, and fits and predictions beside cgmm and gmr."""
-
-import tracemalloc
+"""Conditional mixtures: the cost of an iteration, and fits and predictions beside cgmm and gmr."""
 
 import numpy as np
 
 import fastmix
-from fastmix.fitting.conditional import Pairs
-from fastmix.fitting.conditional.passes import Passes, Units, conditioned
-from fastmix.fitting.conditional.tables import mean_table
-from fastmix.kernels import Rows
 
-from .common import best_of, by_profile, measured, overlapping, require, start_for, timed, unit
+from .common import (
+    allocated,
+    best_of,
+    by_profile,
+    measured,
+    needs,
+    overlapping,
+    per_iteration,
+    plain_em,
+    require,
+    start_for,
+    timed,
+    unit,
+)
 
 K = 4
 ROWS = by_profile(tiny=200, quick=50_000)
 # cgmm loops over rows in Python, and takes minutes on all of them.
 CGMM_ROWS = by_profile(tiny=40, quick=1500, full=ROWS)
+
+
+def setup(*_):
+    needs("ConditionalMixture")
 
 
 def regimes(n, seed):
@@ -37,33 +48,19 @@ def ours(X, y):
     return fastmix.ConditionalMixture(K, n_init=n_init, random_state=0).fit(X, y)
 
 
-@measured
-def pass_times(d):
-    """Seconds for an EM pass over the joint columns, and for each kind of pass that CEM makes."""
-    table = overlapping(by_profile(tiny=500, quick=500_000, full=2_000_000), d + 1, K)
-    start = start_for(table, K)
-    covariances = np.linalg.inv(start["precisions_init"])
-    mixture = fastmix.Mixture(start["weights_init"], start["means_init"], covariances)
-    pairs = Pairs(Rows(table[:, :d].copy()), table[:, d:].copy())
-    passes = Passes(pairs, Units(np.zeros(d + 1), np.ones(d + 1)))
-    model = conditioned(mixture.gaussians, d)
-    return {
-        "em": best_of(lambda: mixture.statistics(table)),
-        "joint": best_of(lambda: passes.of_joint(model, mixture.weights)),
-        "gates": best_of(lambda: passes.of_gates(model.gates, mixture.weights)),
-        "curvature": best_of(lambda: passes.curvatures(model.gates, mean_table())),
-    }
+class ConditionalIteration:
+    """An iteration makes one pass for the experts, and several for the gates."""
 
+    params, param_names = [by_profile(tiny=[3], quick=[3, 15])], ["d"]
 
-class ConditionalPass:
-    """Most of a fit's passes are "gates". "joint" comes once an iteration."""
-
-    params = [by_profile(tiny=[3], quick=[3, 15]), ["joint", "gates", "curvature"]]
-    param_names = ["d", "kind"]
-
-    @unit("times")
-    def track_cost_over_em_pass(self, d, kind):
-        return pass_times(d)[kind] / pass_times(d)["em"]
+    @unit("time ratio")
+    def track_time_over_joint_em(self, d):
+        table = overlapping(by_profile(tiny=200, quick=200_000, full=2_000_000), d + 1, K)
+        model = fastmix.ConditionalMixture(K, n_init=1, tol=0, random_state=0)
+        X, y = table[:, :d].copy(), table[:, d].copy()
+        conditional = per_iteration(lambda steps: model.set_params(max_iter=steps).fit(X, y))
+        joint = per_iteration(plain_em(fastmix.GaussianMixture, table, start_for(table, K)))
+        return conditional / joint
 
 
 class ConditionalMemory:
@@ -75,11 +72,7 @@ class ConditionalMemory:
         X, y = regimes(n, 1)
         model = fastmix.ConditionalMixture(K, n_init=1, random_state=0)
         timed(lambda: model.fit(X[:5000], y[:5000]))
-        tracemalloc.start()
-        timed(lambda: model.fit(X, y))
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        return peak / 1e6
+        return allocated(lambda: model.fit(X, y))
 
 
 @measured
@@ -87,7 +80,7 @@ def our_fit(n):
     X, y = regimes(n, 1)
     timed(lambda: fastmix.ConditionalMixture(K, n_init=1, max_iter=2).fit(X[:200], y[:200]))
     seconds, model = timed(lambda: ours(X, y))
-    return {"seconds": seconds, "score": model.log_prob(*held_out()).mean()}
+    return {"seconds": seconds, "nll": -model.log_prob(*held_out()).mean()}
 
 
 class ConditionalFit:
@@ -95,9 +88,9 @@ class ConditionalFit:
     def track_default_fit(self):
         return our_fit(ROWS)["seconds"]
 
-    @unit("nats per row")
-    def track_held_out(self):
-        return our_fit(ROWS)["score"]
+    @unit("nats lost per row")
+    def track_nll(self):
+        return our_fit(ROWS)["nll"]
 
 
 @measured
@@ -106,7 +99,7 @@ def cgmm_fit():
 
     model = MixtureOfExpertsRegressor(K, max_iter=by_profile(tiny=2, quick=200), random_state=0)
     seconds, _ = timed(lambda: model.fit(*regimes(CGMM_ROWS, 1)))
-    return {"seconds": seconds, "score": model.log_prob(*held_out()).mean()}
+    return {"seconds": seconds, "nll": -model.log_prob(*held_out()).mean()}
 
 
 class BesideCgmm:
@@ -117,13 +110,13 @@ class BesideCgmm:
     def setup(self):
         require("cgmm")
 
-    @unit("times faster")
-    def track_fit_speedup(self):
-        return cgmm_fit()["seconds"] * (ROWS / CGMM_ROWS) / our_fit(ROWS)["seconds"]
+    @unit("time ratio")
+    def track_fit_time_over_cgmm(self):
+        return our_fit(ROWS)["seconds"] / (cgmm_fit()["seconds"] * ROWS / CGMM_ROWS)
 
-    @unit("nats per row")
-    def track_held_out_gain(self):
-        return our_fit(CGMM_ROWS)["score"] - cgmm_fit()["score"]
+    @unit("nats lost per row")
+    def track_nll_less_cgmm(self):
+        return our_fit(CGMM_ROWS)["nll"] - cgmm_fit()["nll"]
 
 
 @measured
@@ -138,8 +131,8 @@ def beside_gmr():
         for x, value in zip(*held_out())
     ]
     return {
-        "speedup": best_of(lambda: theirs.predict(inputs, X)) / best_of(lambda: model.predict(X)),
-        "gain": model.log_prob(*held_out()).mean() - np.log(densities).mean(),
+        "ratio": best_of(lambda: model.predict(X)) / best_of(lambda: theirs.predict(inputs, X)),
+        "excess nll": np.log(densities).mean() - model.log_prob(*held_out()).mean(),
     }
 
 
@@ -147,10 +140,10 @@ class BesideGmr:
     def setup(self):
         require("gmr")
 
-    @unit("times faster")
-    def track_predict_speedup(self):
-        return beside_gmr()["speedup"]
+    @unit("time ratio")
+    def track_predict_time_over_gmr(self):
+        return beside_gmr()["ratio"]
 
-    @unit("nats per row")
-    def track_held_out_gain(self):
-        return beside_gmr()["gain"]
+    @unit("nats lost per row")
+    def track_nll_less_gmr(self):
+        return beside_gmr()["excess nll"]

@@ -1,4 +1,4 @@
-"""Default against default: how much sooner, and how much better a model. Medians over seeds."""
+"""Default against default: the time, and the likelihood of new rows. Medians over seeds."""
 
 import statistics
 
@@ -6,7 +6,7 @@ from sklearn import mixture
 
 import fastmix
 
-from .common import by_profile, dataset, measured, timed, unit
+from .common import by_profile, measured, timed, unit, with_new_rows
 
 SEEDS = range(by_profile(tiny=1, quick=3, full=5))
 QUICK = [
@@ -16,28 +16,29 @@ QUICK = [
 MORE = [("pixels", 64), ("patches4", 8), ("patches8", 8)]
 
 
-def _one_seed(X, n_components, seed):
+def _one_seed(X, new_rows, n_components, seed):
     ours, theirs = (m.GaussianMixture(n_components, random_state=seed) for m in (fastmix, mixture))
     seconds = timed(lambda: ours.fit(X))[0]
     their_seconds = timed(lambda: theirs.fit(X))[0]
-    score = ours.score(X)
+    score, nll = ours.score(X), -ours.score(new_rows)
     ours.set_params(warm_start=True, tol=0, accelerate=True, max_iter=by_profile(5, 100, 500))
     timed(lambda: ours.fit(X))
     their_mixture = fastmix.Mixture(theirs.weights_, theirs.means_, theirs.covariances_)
     return {
         "seconds": seconds,
-        "speedup": their_seconds / seconds,
-        "score": score,
-        "lead": score - their_mixture.log_prob(X).mean(),
+        "time ratio": seconds / their_seconds,
+        "nll": nll,
+        "excess nll": nll + their_mixture.log_prob(new_rows).mean(),
         "left": ours.score(X) - score,
     }
 
 
 @measured
 def medians(name, n_components, n, seeds):
-    X = dataset(name, n, n_components)
+    X, new_rows = with_new_rows(name, n, n_components)
     timed(lambda: fastmix.GaussianMixture(n_components, random_state=0).fit(X))  # compiles
-    runs = [_one_seed(X, n_components, seed) for seed in seeds]
+    new_rows = new_rows if len(new_rows) else X  # `Photograph` leaves none, and tracks no `nll`
+    runs = [_one_seed(X, new_rows, n_components, seed) for seed in seeds]
     return {key: float(statistics.median(run[key] for run in runs)) for key in runs[0]}
 
 
@@ -51,20 +52,21 @@ class _Figures:
     def track_fit(self, case):
         return self.figures(case)["seconds"]
 
-    @unit("times faster")
-    def track_vs_sklearn(self, case):
-        return self.figures(case)["speedup"]
+    @unit("time ratio")
+    def track_time_over_sklearn(self, case):
+        return self.figures(case)["time ratio"]
 
-    @unit("nats per row")
-    def track_log_likelihood(self, case):
-        return self.figures(case)["score"]
+    @unit("nats lost per row")
+    def track_nll(self, case):
+        return self.figures(case)["nll"]
 
-    @unit("nats per row")
-    def track_lead_over_sklearn(self, case):
-        return self.figures(case)["lead"]
+    @unit("nats lost per row")
+    def track_nll_less_sklearn(self, case):
+        return self.figures(case)["excess nll"]
 
-    @unit("nats per row")
-    def track_gain_from_running_on(self, case):
+    @unit("nats lost per row")
+    def track_left_to_gain(self, case):
+        """What running on would gain, on the rows that were fitted."""
         return self.figures(case)["left"]
 
 
@@ -78,3 +80,4 @@ class Photograph(_Figures):
 
     params = [[("pixels", by_profile(2, 16))]]
     n, seeds = by_profile(1000, 273_280), range(1)
+    track_nll = track_nll_less_sklearn = None

@@ -7,7 +7,6 @@ from sklearn import mixture
 from sklearn.datasets import load_iris
 
 import fastmix
-from fastmix import compat
 
 from .common import (
     FAMILIES,
@@ -17,28 +16,36 @@ from .common import (
     dataset,
     held_as,
     measured,
+    needs,
     overlapping,
     require,
     run_python,
     sklearn_phases,
     timed,
     unit,
+    with_new_rows,
 )
 
 ESTIMATORS = ["GaussianMixture", "BayesianGaussianMixture"]
 
 
-def _pair(estimator, ours=compat, **options):
+def setup(*_):
+    needs("compat", "BayesianGaussianMixture", "patch_sklearn")
+
+
+def _pair(estimator, is_compat=True, **options):
+    ours = fastmix.compat if is_compat else fastmix
     return [getattr(module, estimator)(random_state=0, **options) for module in (ours, mixture)]
 
 
 @measured
 def whole_fits(name, estimator, family):
-    X = dataset(name, by_profile(500, 50_000, 200_000))
+    X, new_rows = with_new_rows(name, by_profile(500, 50_000, 200_000))
     options = {"n_components": 8, "covariance_type": family, "max_iter": by_profile(3, 100)}
     ours, theirs = _pair(estimator, **options)
     seconds = best_of(lambda: ours.fit(X), repeats=by_profile(1, 2))
-    return timed(lambda: theirs.fit(X))[0] / seconds, ours.score(X) - theirs.score(X)
+    ratio = seconds / timed(lambda: theirs.fit(X))[0]
+    return ratio, theirs.score(new_rows) - ours.score(new_rows)
 
 
 class WholeFit:
@@ -51,20 +58,20 @@ class WholeFit:
     ]
     param_names = ["rows", "estimator", "covariance_type"]
 
-    @unit("times faster")
-    def track_vs_sklearn(self, *case):
+    @unit("time ratio")
+    def track_time_over_sklearn(self, *case):
         return whole_fits(*case)[0]
 
-    @unit("nats per row")
-    def track_lead_over_sklearn(self, *case):
+    @unit("nats lost per row")
+    def track_nll_less_sklearn(self, *case):
         return float(whole_fits(*case)[1])
 
 
 class OneColumn:
     """The Bayesian fit that synthetic-data tools run on each column."""
 
-    @unit("times faster")
-    def track_vs_sklearn(self):
+    @unit("time ratio")
+    def track_time_over_sklearn(self):
         """scikit-learn needs minutes, so only the full profile lets it finish.
 
         The others clock its start and its first iterations, and count as many as ours took.
@@ -74,14 +81,14 @@ class OneColumn:
         timed(lambda: ours.fit(X[: len(X) // 10]))
         seconds = best_of(lambda: ours.fit(X), repeats=by_profile(1, 2), warm=False)
         if by_profile(False, False, True):
-            return timed(lambda: theirs.fit(X))[0] / seconds
+            return seconds / timed(lambda: theirs.fit(X))[0]
         start, iteration = sklearn_phases(theirs, X)
-        return (start + ours.n_iter_ * iteration) / seconds
+        return seconds / (start + ours.n_iter_ * iteration)
 
 
-def _speedup(ours, theirs, number):
+def _ratio(ours, theirs, number):
     number = by_profile(1, number)
-    return best_of(theirs, number=number) / best_of(ours, number=number)
+    return best_of(ours, number=number) / best_of(theirs, number=number)
 
 
 class Iris:
@@ -90,23 +97,23 @@ class Iris:
     def setup(self, estimator):
         self.X = load_iris().data
 
-    def fit_speedup(self, estimator, module):
-        ours, theirs = _pair(estimator, module, n_components=3)
-        return _speedup(lambda: ours.fit(self.X), lambda: theirs.fit(self.X), 10)
+    def fit_ratio(self, estimator, is_compat):
+        ours, theirs = _pair(estimator, is_compat, n_components=3)
+        return _ratio(lambda: ours.fit(self.X), lambda: theirs.fit(self.X), 10)
 
-    @unit("times faster")
+    @unit("time ratio")
     def track_compat_fit(self, estimator):
-        return self.fit_speedup(estimator, compat)
+        return self.fit_ratio(estimator, is_compat=True)
 
-    @unit("times faster")
+    @unit("time ratio")
     def track_default_fit(self, estimator):
-        return self.fit_speedup(estimator, fastmix)
+        return self.fit_ratio(estimator, is_compat=False)
 
-    @unit("times faster")
+    @unit("time ratio")
     def track_score_one_row(self, estimator):
         ours, theirs = (model.fit(self.X) for model in _pair(estimator, n_components=3))
         row = self.X[:1]
-        return _speedup(lambda: ours.score_samples(row), lambda: theirs.score_samples(row), 200)
+        return _ratio(lambda: ours.score_samples(row), lambda: theirs.score_samples(row), 200)
 
 
 class Scoring:
@@ -116,23 +123,23 @@ class Scoring:
     def setup(self, family, layout):
         require(*{layout} & {"pandas", "polars"})
         self.X = held_as(layout, overlapping(by_profile(500, 50_000), 11, 6))
-        model = compat.GaussianMixture(6, covariance_type=family, random_state=0)
+        model = fastmix.compat.GaussianMixture(6, covariance_type=family, random_state=0)
         self.model = timed(lambda: model.fit(self.X[:500]))[1]
 
-    @unit("times faster")
+    @unit("time ratio")
     def track_score_samples(self, *_):
         ours, theirs = self.model, self.model.to_sklearn()
-        return _speedup(lambda: ours.score_samples(self.X), lambda: theirs.score_samples(self.X), 1)
+        return _ratio(lambda: ours.score_samples(self.X), lambda: theirs.score_samples(self.X), 1)
 
 
 class Sampling:
     params, param_names = [by_profile(["full"], FAMILIES)], ["covariance_type"]
 
-    @unit("times faster")
+    @unit("time ratio")
     def track_sample(self, family):
         ours = fastmix.GaussianMixture(6, covariance_type=family, random_state=0)
         theirs, n = ours.fit(overlapping(500, 11, 6)).to_sklearn(), by_profile(500, 200_000)
-        return _speedup(lambda: ours.sample(n), lambda: theirs.sample(n), 1)
+        return _ratio(lambda: ours.sample(n), lambda: theirs.sample(n), 1)
 
 
 _RDT_SCRIPT = """
@@ -150,7 +157,7 @@ with fastmix.patch_sklearn():
     timed(lambda: normalize(table))
     seconds, ours = timed(lambda: normalize(table))
 their_seconds, theirs = timed(lambda: normalize(table))
-print(their_seconds / seconds, (ours - theirs).abs().max())
+print(seconds / their_seconds, (ours - theirs).abs().max())
 """
 
 
@@ -168,10 +175,10 @@ class Rdt:
         if "FASTMIX_RDT_PYTHON" not in os.environ:
             raise NotImplementedError("FASTMIX_RDT_PYTHON is not set")
 
-    @unit("times faster")
-    def track_vs_unpatched(self):
+    @unit("time ratio")
+    def track_time_over_unpatched(self):
         return rdt_runs()[0]
 
-    @unit("absolute")
+    @unit("error")
     def track_largest_difference(self):
         return rdt_runs()[1]

@@ -20,6 +20,7 @@ from .common import (
     start_for,
     unit,
 )
+from .common.peak import multiply_add_peak
 
 TEN_SHAPES = [
     ("overlapping1", 1_000_000, 10, "full"),
@@ -76,16 +77,16 @@ class _BesideOneDal(_Cases):
     def track_iteration(self, case):
         return seconds(case)
 
-    @unit("times faster")
-    def track_vs_onedal(self, case):
+    @unit("time ratio")
+    def track_time_over_onedal(self, case):
         require("daal4py")
-        return onedal_iteration(*_problem(case)) / seconds(case)
+        return seconds(case) / onedal_iteration(*_problem(case))
 
 
 class _BesideBoth(_BesideOneDal):
-    @unit("times faster")
-    def track_vs_sklearn(self, case):
-        return sklearn_iteration(*_problem(case)) / seconds(case)
+    @unit("time ratio")
+    def track_time_over_sklearn(self, case):
+        return seconds(case) / sklearn_iteration(*_problem(case))
 
 
 class TenShapes(_BesideBoth):
@@ -103,51 +104,48 @@ class RealData(_BesideBoth):
 class Peak(_Cases):
     params = _cases(TEN_SHAPES[4:8])
 
-    @unit("share")
-    def track_share_of_peak(self, case):
-        """Counts d (d + 1) multiply-adds for each row and component."""
-        from .common.peak import multiply_add_peak
-
+    @unit("time ratio")
+    def track_time_over_peak(self, case):
+        """The inverse of the share of peak, at d (d + 1) multiply-adds per row and component."""
         n, d = _problem(case)[0].shape
-        return n * case[2] * d * (d + 1) / seconds(case) / multiply_add_peak()
+        return seconds(case) / (n * case[2] * d * (d + 1) / multiply_add_peak())
 
 
-@unit("GFLOP/s")
-def track_machine_peak():
-    from .common.peak import multiply_add_peak
-
-    return 2e-9 * multiply_add_peak()
+@unit("seconds")
+def track_machine_time_for_a_teraflop():
+    """A rise here is the machine's doing, and explains the others."""
+    return 1e12 / (2 * multiply_add_peak())
 
 
 class Tied(_Cases):
     params = _cases(TEN_SHAPES[5:6])
 
-    @unit("times faster")
-    def track_vs_full(self, case):
-        return seconds(case) / seconds((*case[:3], "tied"))
+    @unit("time ratio")
+    def track_time_over_full(self, case):
+        return seconds((*case[:3], "tied")) / seconds(case)
 
 
 class Float32(_Cases):
     params = _cases(TEN_SHAPES[3:])
 
-    @unit("times faster")
-    def track_vs_float64(self, case):
-        return seconds(case) / seconds(case, "float32")
+    @unit("time ratio")
+    def track_time_over_float64(self, case):
+        return seconds(case, "float32") / seconds(case)
 
 
 class TwoThreads(_Cases):
     params = _cases(TEN_SHAPES[1::2])
 
-    @unit("times faster")
-    def track_vs_one(self, case):
-        return seconds(case, n_jobs=1) / seconds(case, n_jobs=2)
+    @unit("time ratio")
+    def track_time_over_one(self, case):
+        return seconds(case, n_jobs=2) / seconds(case, n_jobs=1)
 
 
 class TenTimesTheRows(_Cases):
     params = _cases([("overlapping3", 500_000, 8, "full"), ("overlapping20", 100_000, 8, "diag")])
 
-    @unit("times")
-    def track_cost(self, case):
+    @unit("time ratio")
+    def track_time_over_a_tenth(self, case):
         return seconds((case[0], 10 * case[1], *case[2:])) / seconds(case)
 
 
@@ -158,8 +156,8 @@ class Avx2(_Cases):
         if not get_host_cpu_features().get("avx512f"):
             raise NotImplementedError("this processor has no AVX-512")
 
-    @unit("times")
-    def track_cost_over_avx512(self, case):
+    @unit("time ratio")
+    def track_time_over_avx512(self, case):
         code = f"from benchmarks.iteration import seconds; print(seconds({case}))"
         target = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+bmi,+bmi2"}
         return run_python(code, **target)[0] / seconds(case)

@@ -1,7 +1,5 @@
 """Rows on disk, in chunks, in Dask and in streams, at d = 8 and K = 16."""
 
-import contextlib
-import pickle
 import tempfile
 from pathlib import Path
 
@@ -11,10 +9,12 @@ import fastmix
 
 from .common import (
     allocated,
-    best_of,
+    as_source,
     by_profile,
     dataset,
+    local_cluster,
     measured,
+    needs,
     overlapping,
     per_iteration,
     plain_em,
@@ -41,28 +41,8 @@ def _iteration(X, steps=3, **options):
     return per_iteration(fit, steps=by_profile(1, steps), repeats=by_profile(1, 2, 4))
 
 
-def _amdahl(serial_share, n_workers):
-    return 1 / (serial_share + (1 - serial_share) / n_workers)
-
-
-@contextlib.contextmanager
-def _held_as(kind, X):
-    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
-        path = Path(folder, "rows.npy")
-        if kind == "memmap":
-            np.save(path, X)
-            yield np.load(path, mmap_mode="r")
-        elif kind == "hdf5":
-            import h5py
-
-            yield stack.enter_context(h5py.File(path, "w")).create_dataset("X", data=X)
-        else:
-            height = int(kind.removeprefix("chunks of "))
-            yield lambda: (X[start : start + height] for start in range(0, len(X), height))
-
-
 class Sources:
-    """Iterations on cached files and on chunks, as a share of the speed on one array."""
+    """Iterations on cached files and on chunks, beside those on one array."""
 
     params = [
         by_profile(
@@ -72,14 +52,11 @@ class Sources:
     ]
     param_names = ["source"]
 
-    def setup(self, kind):
-        require(*["h5py"] * (kind == "hdf5"))
-
-    @unit("times faster")
-    def track_share_of_in_memory(self, kind):
+    @unit("time ratio")
+    def track_time_over_in_memory(self, kind):
         X = _rows(by_profile(2000, 2_000_000, 10_000_000))
-        with _held_as(kind, X) as source:
-            return _iteration(X) / _iteration(source)
+        with as_source(kind, X) as source:
+            return _iteration(source) / _iteration(X)
 
 
 def default_fit_from_disk(n, folder=None):
@@ -120,13 +97,9 @@ def _threads():
 class Threads:
     """The serial share of an iteration over 2,000,000 rows in memory."""
 
-    @unit("share")
+    @unit("serial share")
     def track_serial_share(self):
         return _threads()
-
-    @unit("times faster")
-    def track_predicted_for_64_cores(self):
-        return _amdahl(_threads(), 64)
 
 
 def _loopback_bytes():
@@ -149,7 +122,7 @@ def _bytes_per_pass(X, start, steps):
 @measured
 def _cluster():
     import dask.array as da
-    from distributed import Client, LocalCluster, wait
+    from distributed import wait
 
     def spread(n_chunks, height):  # each made by a worker, from a small block
         block = da.from_array(_rows(min(height, _BLOCK // 4)), -1)
@@ -162,10 +135,7 @@ def _cluster():
     X = _rows(_DASK_ROWS)
     found = {"threads": _iteration(X, steps=2, n_jobs=2), "start": start_for(X[:_BLOCK], K)}
     found["per row"] = _iteration(X[:1_000_000], n_jobs=1) / len(X[:1_000_000])
-    options = {"host": "127.0.0.1", "protocol": "tcp://"}
-    options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}  # a free port for its HTTP
-    options |= {"n_workers": 2, "threads_per_worker": 1, "processes": by_profile(False, True)}
-    with LocalCluster(dashboard_address=None, **options) as cluster, Client(cluster) as client:
+    with local_cluster(processes=by_profile(False, True)) as client:
         X = spread(by_profile(2, 4, 8), _DASK_ROWS // by_profile(2, 4, 8))
         found["workers"] = _iteration(X, steps=2)
         found["bytes"] = _bytes_per_pass(X, found.pop("start"), by_profile(1, 3))
@@ -185,33 +155,21 @@ class Dask:
     def setup(self):
         require("distributed")
 
-    @unit("times faster")
-    def track_share_of_in_memory(self):
-        return _cluster()["threads"] / _cluster()["workers"]
+    @unit("time ratio")
+    def track_time_over_in_memory(self):
+        return _cluster()["workers"] / _cluster()["threads"]
 
     @unit("bytes")
     def track_sent_per_pass(self):
         return _cluster()["bytes"]
 
-    @unit("bytes")
-    def track_model_and_statistics(self):
-        X = _rows(2000)
-        mixture = timed(lambda: plain_em(fastmix.GaussianMixture, X, start_for(X, K))(1))[
-            1
-        ].mixture_
-        return len(pickle.dumps(mixture.gaussians)) + len(pickle.dumps(mixture.statistics(X)))
-
     @unit("seconds")
     def track_overhead_of_100_chunks(self):
         return _cluster()["overhead"]
 
-    @unit("share")
+    @unit("serial share")
     def track_serial_share(self):
         return _cluster()["overhead"] / (_cluster()["overhead"] + 1e9 * _cluster()["per row"])
-
-    @unit("times faster")
-    def track_predicted_for_100_workers(self):
-        return _amdahl(self.track_serial_share(), 100)
 
 
 @measured
@@ -235,20 +193,13 @@ class Stream:
     ]
     param_names = ["data", "batch"]
 
-    @unit("nats per row")
+    def setup(self, *_):
+        needs("GaussianMixture.partial_fit")
+
+    @unit("nats lost per row")
     def track_behind_batch_em(self, name, height):
         return _stream(name, height)["gap"]
 
     @unit("seconds")
     def track_one_pass(self, name, height):
         return _stream(name, height)["seconds"]
-
-
-class Storage:
-    @unit("seconds")
-    def track_save_and_load(self):
-        X = _rows(2000)
-        model = timed(lambda: plain_em(fastmix.GaussianMixture, X, start_for(X, K))(1))[1]
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "model.npz")
-            return best_of(lambda: (fastmix.save(model, path), fastmix.load(path)))

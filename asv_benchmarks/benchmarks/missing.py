@@ -5,6 +5,7 @@ import fastmix
 from .common import (
     allocated,
     by_profile,
+    needs,
     overlapping,
     per_iteration,
     plain_em,
@@ -15,6 +16,7 @@ from .common import (
 
 
 def _fit(n, d, family="full", holes=True):
+    needs("GaussianMixture.allow_missing")
     X = overlapping(n, d, 8)
     options = {"covariance_type": family, "allow_missing": holes}
     rows = with_holes(X) if holes else X
@@ -24,8 +26,8 @@ def _fit(n, d, family="full", holes=True):
 class FewPatterns:
     params, param_names = [by_profile(["full"], ["full", "tied", "diag"])], ["covariance_type"]
 
-    @unit("times")
-    def track_cost_over_complete(self, family):
+    @unit("time ratio")
+    def track_time_over_complete(self, family):
         n = by_profile(500, 200_000)
         return per_iteration(_fit(n, 8, family)) / per_iteration(_fit(n, 8, family, holes=False))
 
@@ -35,8 +37,8 @@ class ManyPatterns:
 
     n = by_profile(300, 20_000)
 
-    @unit("times")
-    def track_cost_of_ten_times_the_rows(self):
+    @unit("time ratio")
+    def track_time_for_ten_times_the_rows(self):
         few, many = (per_iteration(_fit(n, 30), steps=2) for n in (self.n, 10 * self.n))
         return many / few
 

@@ -7,13 +7,14 @@ import numpy as np
 from sklearn.mixture import GaussianMixture as StockMixture
 
 import fastmix
-from fastmix.model.families import CODES
 
 from .common import (
+    CODES,
     FAMILIES,
     PROFILE,
     by_profile,
     measured,
+    needs,
     overlapping,
     per_iteration,
     pixels,
@@ -24,8 +25,6 @@ from .common import (
     unit,
 )
 
-NAMES = [family.name for family in CODES]
-
 
 @measured
 def _iteration(family):
@@ -35,10 +34,10 @@ def _iteration(family):
 
 
 class Families:
-    params, param_names = [by_profile(["VEI", "VVE"], NAMES)], ["covariance_type"]
+    params, param_names = [by_profile(["VEI", "VVE"], CODES)], ["covariance_type"]
 
-    @unit("times")
-    def track_cost_over_full(self, family):
+    @unit("time ratio")
+    def track_time_over_full(self, family):
         return _iteration(family) / _iteration("full")
 
 
@@ -61,8 +60,8 @@ def _search():
     theirs, best = timed(lambda: _stock_loop(X, tried))
     return {
         "seconds": ours,
-        "speedup": theirs * sum(counts) / sum(tried) / ours,
-        "gain": (best - search.best_estimator_.bic(X)) / (2 * len(X)),
+        "time ratio": ours / (theirs * sum(counts) / sum(tried)),
+        "excess bic": (search.best_estimator_.bic(X) - best) / (2 * len(X)),
     }
 
 
@@ -71,18 +70,21 @@ class Search:
 
     timeout = 1800
 
+    def setup(self):
+        needs("MixtureSearch")
+
     @unit("seconds")
     def track_seconds(self):
         return _search()["seconds"]
 
-    @unit("times faster")
-    def track_speedup_over_sklearn(self):
-        return _search()["speedup"]
+    @unit("time ratio")
+    def track_time_over_sklearn(self):
+        return _search()["time ratio"]
 
-    @unit("nats per row")
-    def track_bic_gain_over_sklearn(self):
-        """Their BIC less ours, over 2n. At 0 or more ours is at least as good."""
-        return _search()["gain"]
+    @unit("nats lost per row")
+    def track_bic_less_sklearn(self):
+        """Our BIC less theirs, over 2n. At 0 or less ours is at least as good."""
+        return _search()["excess bic"]
 
 
 class Plots:
@@ -93,6 +95,7 @@ class Plots:
 
     def setup(self, picture):
         require("matplotlib")
+        needs("plot")
         import matplotlib
 
         matplotlib.use("agg")

@@ -1,12 +1,12 @@
-"""Short timings along each axis of a problem. `compare.py` judges commits by these."""
+"""Short timings along each axis of a problem."""
 
 import fastmix
 
 from .common import (
     FAMILIES,
     LAYOUTS,
+    Checked,
     by_profile,
-    dataset,
     held_as,
     overlapping,
     plain_em,
@@ -19,7 +19,7 @@ from .common import (
 ROWS = by_profile(tiny=1000, quick=30_000, full=300_000)
 
 
-class _FiveSteps:
+class _FiveSteps(Checked):
     """Five plain EM steps through ``fit``."""
 
     def prepare(self, n=ROWS, d=8, n_components=8, family="full", layout="C", n_jobs=None):
@@ -63,10 +63,10 @@ class Family(_FiveSteps):
     def setup(self, family, layout):
         self.prepare(family=family, layout=layout)
 
-    @unit("nats per row")
-    def track_log_likelihood(self, *_):
+    @unit("nats lost per row")
+    def track_training_nll(self, *_):
         """So that a fast wrong answer shows."""
-        return float(timed(lambda: self.fit(5))[1].score(self.X))
+        return -float(timed(lambda: self.fit(5))[1].score(self.X))
 
 
 class Threads(_FiveSteps):
@@ -76,19 +76,7 @@ class Threads(_FiveSteps):
         self.prepare(n_jobs=n_jobs)
 
 
-class DefaultFit:
-    params, param_names = [["GaussianMixture", "BayesianGaussianMixture"]], ["estimator"]
-
-    def setup(self, estimator):
-        self.X = dataset("separated3", ROWS, 4)
-        self.model = getattr(fastmix, estimator)(4, random_state=0)
-        timed(self.time_fit)
-
-    def time_fit(self, *_):
-        self.model.fit(self.X)
-
-
-class _Fitted:
+class _Fitted(Checked):
     def prepare(self, layout):
         self.X = held_as(layout, overlapping(4 * ROWS, 8, 8))
         model = fastmix.GaussianMixture(8, max_iter=2, random_state=0)
@@ -107,7 +95,10 @@ class Scoring(_Fitted):
 
 
 class Layout(_Fitted):
-    params, param_names = [by_profile(["pandas"], ["Fortran", "pandas"], LAYOUTS)], ["layout"]
+    params, param_names = (
+        [by_profile(["pandas"], ["Fortran", "pandas", "polars"], LAYOUTS)],
+        ["layout"],
+    )
 
     def setup(self, layout):
         require(*{layout} & {"pandas", "polars"})

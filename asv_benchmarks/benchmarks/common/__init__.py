@@ -1,26 +1,13 @@
-"""What the benchmarks share: profiles, seeded data, timing and peers.
+"""What the benchmarks share. docs/benchmarking.md says how to write one."""
 
-A benchmark that compares with a peer looks like this::
-
-    @measured
-    def compare(d):
-        X = overlapping(by_profile(tiny=500, quick=100_000, full=1_000_000), d, 8)
-        start = start_for(X, 8)
-        ours = per_iteration(plain_em(fastmix.GaussianMixture, X, start))
-        return {"ours": ours, "theirs": sklearn_iteration(X, start)}
-
-    class Example:
-        params, param_names = [by_profile(tiny=[2], quick=[2, 16])], ["d"]
-
-        @unit("times faster")
-        def track_speedup(self, d):
-            return compare(d)["theirs"] / compare(d)["ours"]
-"""
-
+from .checked import Checked, CheckedFit
+from .costs import unit
 from .datasets import (
+    CODES,
     FAMILIES,
     LAYOUTS,
     REAL,
+    clusters,
     dataset,
     held_as,
     overlapping,
@@ -29,23 +16,35 @@ from .datasets import (
     separated,
     start_for,
     with_holes,
+    with_new_rows,
 )
-from .peers import in_own_process, onedal_iteration, require, sklearn_iteration, sklearn_phases
+from .peers import in_own_process, onedal_iteration, sklearn_iteration, sklearn_phases
 from .profiles import PROFILE, by_profile
-from .timing import allocated, best_of, measured, per_iteration, plain_em, run_python, timed, unit
+from .skipping import needs, require
+from .sources import as_source, local_cluster
+from .sweeping import contest
+from .timing import allocated, best_of, measured, per_iteration, plain_em, run_python, timed
 
 __all__ = [
+    "CODES",
+    "Checked",
+    "CheckedFit",
     "FAMILIES",
     "LAYOUTS",
     "PROFILE",
     "REAL",
     "allocated",
+    "as_source",
     "best_of",
     "by_profile",
+    "clusters",
+    "contest",
     "dataset",
     "held_as",
     "in_own_process",
+    "local_cluster",
     "measured",
+    "needs",
     "onedal_iteration",
     "overlapping",
     "patches",
@@ -61,4 +60,5 @@ __all__ = [
     "timed",
     "unit",
     "with_holes",
+    "with_new_rows",
 ]

@@ -8,29 +8,36 @@ import numpy as np
 #: The names that `dataset` takes for real rows, of widths 3, 12, 27 and 48.
 REAL = ("pixels", "patches2", "patches3", "patches4")
 FAMILIES = ("full", "tied", "diag", "spherical")
+CODES = ("EII", "VII", "EEI", "VEI", "EVI", "VVI", "EEE")
+CODES += ("VEE", "EVE", "VVE", "EEV", "VEV", "EVV", "VVV")
 LAYOUTS = ("C", "Fortran", "strided", "float32", "uint8", "pandas", "polars")
 
 
-def _clusters(n, d, n_components, spread, shear, seed):
+def clusters(name, n, n_components=8, seed=0):
+    """The rows of "overlapping<d>" or "separated<d>", in random order, and the group of each."""
+    kind = name.rstrip("0123456789")
+    d = int(name.removeprefix(kind))
+    spread, shear = {
+        "overlapping": (2 / np.sqrt(d), 0.5 / d),
+        "separated": (10 * n_components ** (1 / d) / np.sqrt(d), 0.3 / np.sqrt(d)),
+    }[kind]
     rng = np.random.default_rng(seed)
     centres = rng.normal(scale=spread, size=(n_components, d))
     shears = np.eye(d) + rng.normal(scale=shear, size=(n_components, d, d))
-    X = rng.standard_normal((n, d))
-    members = np.array_split(rng.permutation(n), n_components)
-    for rows, centre, matrix in zip(members, centres, shears):
-        X[rows] = X[rows] @ matrix + centre
-    return X
+    X, groups = rng.standard_normal((n, d)), np.empty(n, int)
+    for k, rows in enumerate(np.array_split(rng.permutation(n), n_components)):
+        X[rows], groups[rows] = X[rows] @ shears[k] + centres[k], k
+    return X, groups
 
 
 def overlapping(n, d, n_components, seed=0):
     """Clusters about three widths apart at any d, so that no responsibility is negligible."""
-    return _clusters(n, d, n_components, 2 / np.sqrt(d), 0.5 / d, seed)
+    return clusters(f"overlapping{d}", n, n_components, seed)[0]
 
 
 def separated(n, d, n_components, seed=0):
     """Tilted clusters, nearly all of them many widths apart."""
-    spread = 10 * n_components ** (1 / d) / np.sqrt(d)
-    return _clusters(n, d, n_components, spread, 0.3 / np.sqrt(d), seed)
+    return clusters(f"separated{d}", n, n_components, seed)[0]
 
 
 @functools.cache
@@ -60,11 +67,18 @@ def pixels(n=None, seed=0):
 
 def dataset(name, n, n_components=8, seed=0):
     """Rows by name: "pixels", "patches<side>", "overlapping<d>" or "separated<d>"."""
-    kind = name.rstrip("0123456789")
-    size = int(name.removeprefix(kind) or 1)
-    if kind in ("pixels", "patches"):
-        return patches(n, size, seed)
-    return {"overlapping": overlapping, "separated": separated}[kind](n, size, n_components, seed)
+    if name == "pixels":
+        return pixels(n, seed)
+    if name.startswith("patches"):
+        return patches(n, int(name.removeprefix("patches")), seed)
+    return clusters(name, n, n_components, seed)[0]
+
+
+def with_new_rows(name, n, n_components=8, seed=0):
+    """``n`` rows of a `dataset` to fit, and up to 20,000 others to score."""
+    X = dataset(name, n + min(n, 20_000), n_components, seed)
+    is_new = np.random.default_rng(seed).permutation(len(X)) >= n
+    return X[~is_new], X[is_new]
 
 
 def held_as(layout, X):

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import importlib.util
 import site
 import time
 from pathlib import Path
@@ -13,15 +12,6 @@ from sklearn.mixture import GaussianMixture
 
 from .profiles import by_profile
 from .timing import per_iteration
-
-
-def require(*modules):
-    """Skip the benchmark unless these modules are installed."""
-    for module in modules:
-        if importlib.util.find_spec(module) is None:
-            from asv_runner.benchmarks.mark import SkipNotImplemented
-
-            raise SkipNotImplemented(f"{module} is not installed")
 
 
 @functools.cache

@@ -20,16 +20,6 @@ _REPEATS = by_profile(tiny=1, quick=3, full=5)
 _STEPS = by_profile(tiny=2, quick=10)
 
 
-def unit(name):
-    """Give a ``track_`` benchmark its unit."""
-
-    def decorate(method):
-        method.unit = name
-        return method
-
-    return decorate
-
-
 def measured(function):
     """Run ``function`` once per set of arguments, however many benchmarks read its result.
 
