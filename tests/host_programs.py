@@ -1,15 +1,17 @@
 """Programs that use the library as a host might. Each argument names one to run."""
 
+import ctypes
 import multiprocessing
 import os
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import joblib
 import numba
 import numpy as np
 from numba.core import event
-from threadpoolctl import threadpool_info
+from threadpoolctl import threadpool_info, threadpool_limits
 
 with event.install_recorder("numba:compile") as at_import:
     import fastmix
@@ -45,6 +47,34 @@ def fork():
     assert fit() == in_parent
 
 
+def _enter_openmp():
+    """Start GNU OpenMP's threads, as LightGBM or XGBoost would."""
+    work = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda _: None)
+    ctypes.CDLL("libgomp.so.1").GOMP_parallel(work, None, 2, 0)
+
+
+def _finishes_in_child(target):
+    child = multiprocessing.get_context("fork").Process(target=target)
+    child.start()
+    child.join(300)
+    child.kill()
+    return child.exitcode == 0
+
+
+def foreign_openmp():
+    _enter_openmp()
+    assert _finishes_in_child(fit)
+
+
+def traces():
+    fit()
+    assert multiprocessing.get_start_method(allow_none=True) is None
+    assert threading.active_count() == 1
+    with threadpool_limits(1):
+        assert thread_count(None) == 1
+    assert thread_count(None) == min(2, joblib.cpu_count())
+
+
 def workers():
     def job():
         return fit(), thread_count(None)
@@ -64,6 +94,8 @@ def _n_compiled(action):
 
 def density():
     """Print the log density of a standard Gaussian at 1, by the fewest kernels, on threads."""
+    for size in range(os.getpid() % 7):  # the host's own types move the serial numbers of ours
+        numba.typeof((1, 1j) * size)
     mixture = fastmix.Mixture([1], [[0]], [1], "spherical")
     assert not at_import.buffer
     n_compiled = _n_compiled(lambda: print(f"{mixture.log_prob(np.ones((10**5, 1)))[-1]:.4f}"))

@@ -1,11 +1,20 @@
 """The library never harms the program around it, on either of Numba's threading layers."""
 
+import contextlib
+import ctypes.util
+import itertools
 import os
+import platform
 import shutil
+import sys
+import threading
+import types
+from concurrent.futures import ThreadPoolExecutor
 
 import numba
 import pytest
 
+from fastmix.kernels import threads
 from fastmix.kernels.jit import policy
 
 from . import processes
@@ -29,7 +38,74 @@ def run(programs, layer, **options):
 @every_layer
 def test_fits_in_threads_forked_children_and_joblib_workers(layer, monkeypatch):
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
-    run("threads fork workers" if hasattr(os, "fork") else "threads workers", layer)
+    run("traces threads fork workers" if hasattr(os, "fork") else "traces threads workers", layer)
+
+
+@pytest.mark.skipif(not ctypes.util.find_library("gomp"), reason="needs GNU OpenMP")
+def test_a_child_forked_after_another_library_ran_openmp_finishes():
+    run("foreign_openmp", "omp")
+
+
+class FakeBlas:
+    """A library whose limit is 4 until it is set: for each thread as in MKL, or for the process."""
+
+    def __init__(self, internal_api):
+        self.internal_api = internal_api
+        self.state = threading.local() if internal_api == "mkl" else types.SimpleNamespace()
+
+    @property
+    def num_threads(self):
+        return getattr(self.state, "limit", 4)
+
+    def set_num_threads(self, limit):
+        self.state.limit = limit
+
+
+@pytest.fixture(params=["mkl", "openblas"])
+def blas(request, monkeypatch):
+    library = FakeBlas(request.param)
+    monkeypatch.setattr(threads._libraries("blas"), "lib_controllers", [library])
+    return library
+
+
+def test_overlapping_threads_each_get_their_blas_limit_back(blas):
+    first, second = threads.quiet_blas(), threads.quiet_blas()
+    with ThreadPoolExecutor(1) as other:
+        first.__enter__()
+        other.submit(second.__enter__).result()
+        assert blas.num_threads == 1
+        first.__exit__(None, None, None)
+        assert other.submit(lambda: blas.num_threads).result() == 1
+        other.submit(second.__exit__, None, None, None).result()
+        assert blas.num_threads == other.submit(lambda: blas.num_threads).result() == 4
+
+
+def test_ctrl_c_at_any_line_leaves_the_blas_limit(blas):
+    def interrupt(frame, event, _):
+        if frame.f_code.co_filename != threads.__file__:
+            return None
+        if event == "line" and next(lines) == at:
+            raise KeyboardInterrupt
+        return interrupt
+
+    tracer = sys.gettrace()
+    for at in itertools.count():
+        lines = itertools.count()
+        sys.settrace(interrupt)
+        with contextlib.suppress(KeyboardInterrupt), threads.quiet_blas():
+            assert blas.num_threads == 1
+        sys.settrace(tracer)
+        assert blas.num_threads == 4
+        if next(lines) <= at:
+            break
+    assert at > 20
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="names an x86 processor")
+@pytest.mark.parametrize("features", [{}, {"NUMBA_CPU_FEATURES": ""}])
+def test_a_named_processor_gets_its_own_blocks(features):
+    code = "import runpy; print(runpy.run_path('fastmix/kernels/jit/target.py')['GEOMETRY'])"
+    assert processes.run("-c", code, NUMBA_CPU_NAME="x86-64-v3", **features) == "avx2\n"
 
 
 def test_warmup_leaves_nothing_to_compile():
@@ -51,7 +127,12 @@ def test_a_shared_cache_is_filled_at_once_and_never_goes_stale(fresh, tmp_path):
 
     damaged = next((tmp_path / "cache").rglob("*emit_log_prob*.nbc"))
     damaged.write_bytes(damaged.read_bytes()[:100])
+    index = next(path for path in (tmp_path / "cache").rglob("*.nbi") if "emit" not in path.name)
+    index.write_bytes(b"cno_such_module\nname\n.")
     assert run("density", "workqueue", **fresh) == [RIGHT, "compiled"]
+    for source in tmp_path.rglob("*.py"):
+        source.touch()
+    assert run("density", "workqueue", **fresh) == [RIGHT, "cached"]
 
     # Numba watches only the file of the cached function, and this is a file that it calls into.
     source = tmp_path / "fastmix/kernels/jit/transcendental.py"

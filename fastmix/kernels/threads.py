@@ -1,46 +1,61 @@
 """How many threads a call may use, without harm to the program around it."""
 
 import contextlib
+import ctypes
 import functools
 import multiprocessing
 import os
 import threading
 import time
 from collections.abc import Iterator
-from typing import Any
+from pathlib import Path
 
 import joblib
 import numba
-from numba.np.ufunc import parallel
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import LibController, ThreadpoolController
 
 # Below this width BLAS libraries use one thread of their own accord.
 _THREADED_WIDTH = 24
 _STALL, _LONGEST_REST = 0.002, 0.1  # seconds
 _ALONE = contextlib.nullcontext(False)
+_FORKED_WITHOUT_EXEC = 0x40  # a flag of a Linux process
+
+Limits = dict[LibController, int]
+
+
+def _was_forked() -> bool:
+    """Whether this process was forked before it imported fastmix."""
+    try:
+        flags = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6]
+    except OSError:
+        return False
+    return bool(int(flags) & _FORKED_WITHOUT_EXEC)
+
+
+def _may_have_started_pool() -> bool:
+    """Whether Numba has started its threads, or the GNU OpenMP that it would link to is loaded."""
+    with contextlib.suppress(ValueError):
+        return bool(numba.threading_layer())
+    with contextlib.suppress(OSError):
+        return bool(ctypes.CDLL("libgomp.so.1", os.RTLD_NOLOAD))
+    return hasattr(ctypes.CDLL(None), "GOMP_parallel")
 
 
 class _Process:
     """State that a forked child must not inherit."""
 
-    #: Whether a fit here or in a parent ran scikit-learn's OpenMP, whose pool may be Numba's.
-    ran_openmp = False
-
     def __init__(self, forked: bool) -> None:
         self.forked = forked
         # GNU OpenMP ends or hangs a forked child that enters a pool which its parent started.
-        self.may_use_pool = not (forked and (parallel._is_initialized or self.ran_openmp))
-        # Numba's workqueue layer aborts when two threads enter it at once.
-        self.pool = threading.Lock()
+        self.may_use_pool = not (forked and _may_have_started_pool())
+        # Numba's workqueue layer aborts when two threads enter it at once. The lock is re-entrant
+        # so that a thread which Ctrl-C stopped before it could release it is not shut out.
+        self.pool = threading.RLock()
         self.rest = self.rest_ends = 0.0
-        self.blas_lock = threading.Lock()
-        self.blas_users = 0
-        self.blas_limit: Any = None
-
-
-def _was_forked() -> bool:
-    method = multiprocessing.get_start_method(allow_none=True)
-    return multiprocessing.parent_process() is not None and method in (None, "fork")
+        self.blas_lock = threading.RLock()
+        #: The threads inside `quiet_blas`, and the process-wide limits that the first one found.
+        self.blas_users: set[int] = set()
+        self.blas_limits: Limits = {}
 
 
 _process = _Process(_was_forked())
@@ -51,6 +66,22 @@ _cores = functools.cache(joblib.cpu_count)
 _controller = functools.cache(ThreadpoolController)
 
 
+@functools.cache
+def _libraries(api: str) -> ThreadpoolController:
+    return _controller().select(user_api=api)
+
+
+@functools.cache
+def _start_pool() -> None:
+    """Start Numba's threads, which would fix the start method and reset OpenMP's limit."""
+    method = multiprocessing.get_start_method(allow_none=True)
+    with _libraries("openmp").limit():
+        try:
+            numba.get_num_threads()
+        finally:
+            multiprocessing.set_start_method(method, force=True)
+
+
 def thread_count(n_jobs: int | None) -> int:
     """Threads for ``n_jobs``: None is all that the process may use, -2 all but one, and so on."""
     if n_jobs == 1 or not _process.may_use_pool:
@@ -58,8 +89,11 @@ def thread_count(n_jobs: int | None) -> int:
     if n_jobs is not None and n_jobs > 0:
         return min(n_jobs, numba.config.NUMBA_NUM_THREADS)
     quota = os.environ.get("OMP_NUM_THREADS", "").split(",")[0]
-    allowed = min(_cores(), int(quota)) if quota.isdigit() else _cores()
+    # OpenMP's limit is the one that `threadpool_limits` sets.
+    limits = [library.num_threads for library in _libraries("openmp").lib_controllers]
+    allowed = min(_cores(), int(quota) if quota.isdigit() else _cores(), *limits)
     if allowed > 1:
+        _start_pool()
         allowed = min(allowed, numba.get_num_threads())
     return max(1, allowed + 1 + (n_jobs or -1))
 
@@ -84,45 +118,72 @@ def judge_pool(seconds: float, n_workers: int) -> None:
 
 @contextlib.contextmanager
 def _enter_pool(n_threads: int) -> Iterator[bool]:
-    lock = _process.pool
+    _start_pool()
+    lock, before = _process.pool, numba.get_num_threads()
     if not lock.acquire(blocking=False):
         yield False
         return
     try:
-        before = numba.get_num_threads()
-        try:
+        if n_threads != before:
             numba.set_num_threads(n_threads)
-            yield True
-        finally:
-            numba.set_num_threads(before)
+        yield True
     finally:
         lock.release()
+        if n_threads != before:
+            numba.set_num_threads(before)
+
+
+def _set_limits(limits: Limits) -> None:
+    # threadpoolctl reserves OpenBLAS for the thread that sets its limit, until it leaves a block.
+    with _libraries("none").limit():
+        for library, n_threads in limits.items():
+            library.set_num_threads(n_threads)
+
+
+def _has_limit_per_thread(library: LibController) -> bool:
+    kind = library.internal_api, getattr(library, "threading_layer", None)
+    return kind[0] == "mkl" or kind == ("openblas", "openmp")
+
+
+def _limit_blas(own: Limits) -> None:
+    """Note each limit, in ``own`` if it belongs to this thread, and then set it to 1."""
+    with _process.blas_lock:
+        _process.blas_users.add(threading.get_ident())
+        threaded = [blas for blas in _libraries("blas").lib_controllers if blas.num_threads != 1]
+        for library in threaded:
+            limits = own if _has_limit_per_thread(library) else _process.blas_limits
+            limits.setdefault(library, library.num_threads)
+        _set_limits(dict.fromkeys(threaded, 1))
+
+
+def _restore_blas(own: Limits) -> None:
+    """A process-wide limit is lifted by the last thread to leave. A second call does no harm."""
+    with _process.blas_lock:
+        _process.blas_users.discard(threading.get_ident())
+        _set_limits(own)
+        if not _process.blas_users:
+            _set_limits(_process.blas_limits)
+            _process.blas_limits = {}
 
 
 @contextlib.contextmanager
 def quiet_blas(width: int = _THREADED_WIDTH) -> Iterator[None]:
     """Keep BLAS on one thread, since its idle threads spin and take cores from the next pass."""
-    if width < _THREADED_WIDTH:
+    if width < _THREADED_WIDTH or threading.get_ident() in _process.blas_users:
         yield
         return
-    # The limit is global, so the last user to leave is the one to lift it.
-    with _process.blas_lock:
-        if _process.blas_users == 0:
-            _process.blas_limit = _controller().limit(limits=1, user_api="blas")
-        _process.blas_users += 1
+    own: Limits = {}
     try:
+        _limit_blas(own)
         yield
-    finally:
-        with _process.blas_lock:
-            _process.blas_users -= 1
-            if _process.blas_users == 0:
-                _process.blas_limit.restore_original_limits()
+        _restore_blas(own)
+    except BaseException:  # also Ctrl-C in the middle of either call
+        _restore_blas(own)
+        raise
 
 
-def openmp_limit(n_jobs: int | None) -> contextlib.AbstractContextManager[Any]:
+def openmp_limit(n_jobs: int | None) -> contextlib.AbstractContextManager[object]:
     """Hold another library's OpenMP code to ``n_jobs``, and to one thread after a fork."""
-    _process.ran_openmp = True
     if n_jobs is None and not _process.forked:
         return contextlib.nullcontext()
-    limit = 1 if _process.forked else thread_count(n_jobs)
-    return _controller().select(user_api="openmp").limit(limits=limit)
+    return _libraries("openmp").limit(limits=1 if _process.forked else thread_count(n_jobs))

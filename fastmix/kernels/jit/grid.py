@@ -11,9 +11,9 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from .internals import cgutils
 from .target import VECTOR_BYTES
 
 Emit = Callable[..., Any]

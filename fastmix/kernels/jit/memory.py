@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import from_dtype, types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 from .grid import Emit, Grid, splat
+from .internals import cgutils
 from .target import PITCH_BYTES, TILE_BYTES, VECTOR_BYTES
 
 _intp = types.intp

@@ -1,45 +1,23 @@
 """The one compile policy: options, laziness and the disk cache."""
 
 import contextlib
-import copy
 import functools
 import gc
 import hashlib
-import pickle
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core import caching, compiler, config
-from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import cpu_target
 
-from .target import GEOMETRY
+from . import internals
+from .target import GEOMETRY, PROCESSOR
 
 # No fastmath: a weight of 0 has log -inf, and a NaN must reach the result to be reported.
 _OPTIONS = {"error_model": "numpy", "nogil": True, "no_cfunc_wrapper": True}
-# Code that Python never calls needs no wrapper and, as it allocates nothing, no reference counts.
-_INTERNAL = {**_OPTIONS, "no_cpython_wrapper": True, "_nrt": False, "no_rewrites": True}
-
-
-class _ForInlining(compiler.Compiler):
-    """Stops at LLVM's IR. Numba would also optimise and assemble a copy that nothing calls."""
-
-    def compile_extra(self, function: Any) -> Any:
-        codegen = copy.copy(self.state.targetctx.codegen())
-        codegen.set_env = lambda *_: None  # which writes into the assembled copy
-        library = codegen.create_library(function.__qualname__)
-        library._optimize_final_module = lambda: None
-        library._finalize_final_module = lambda: setattr(library, "_finalized", True)
-        self.state.library = library
-        return super().compile_extra(function)
-
 
 #: Decorates a piece of a kernel, which is inlined into its callers.
-helper: Callable[[Callable[..., Any]], Any] = numba.njit(
-    forceinline=True, pipeline_class=_ForInlining, **_INTERNAL
-)
+helper: Callable[[Callable[..., Any]], Any] = numba.njit(**_OPTIONS, **internals.INLINED)
 
 # Addresses are handed out as plain integers, so the code behind them must never be freed.
 _loaded: list[Any] = []
@@ -49,25 +27,17 @@ _SOURCES = hashlib.sha256(
 ).hexdigest()
 
 
-class _BestEffortCache(caching.FunctionCache):
-    """A damaged cache, or one on a full or read-only disk, costs a compilation, not the fit."""
-
-    def _guard_against_spurious_io_errors(self) -> Any:
-        return contextlib.suppress(OSError, EOFError, pickle.UnpicklingError)
-
-
 @functools.cache
 def _build_id() -> str:
     """All that the machine code depends on: Numba itself only watches the caller's file."""
-    machine = cpu_target.target_context.codegen().magic_tuple()
-    inputs = _SOURCES, machine, GEOMETRY, config.BOUNDSCHECK
+    inputs = _SOURCES, PROCESSOR, GEOMETRY, numba.config.BOUNDSCHECK
     return hashlib.sha256(repr(inputs).encode()).hexdigest()[:12]
 
 
 @contextlib.contextmanager
 def _without_collection() -> Iterator[None]:
     """The compiler makes so many objects that collecting them would stall it again and again."""
-    with global_compiler_lock, contextlib.ExitStack() as stack:
+    with contextlib.ExitStack() as stack:
         if gc.isenabled():
             stack.callback(gc.enable)
             gc.disable()
@@ -75,14 +45,13 @@ def _without_collection() -> Iterator[None]:
 
 
 def _compile(function: Any, signature: Any, variant: tuple[Any, ...], **options: Any) -> Any:
-    if config.DISABLE_JIT:
+    if numba.config.DISABLE_JIT:
         raise RuntimeError("fastmix's kernels exist only as machine code. Unset NUMBA_DISABLE_JIT.")
     # One name per variant: the cache index has no lock, so it must never hold two signatures.
     name = function.__qualname__.split(".")[0]
     function.__qualname__ = "_".join([name, *map(str, variant), _build_id()])
     dispatcher = numba.njit(**options)(function)
-    with contextlib.suppress(RuntimeError):  # raised when no cache folder can be written
-        dispatcher._cache = _BestEffortCache(function)
+    internals.cache(dispatcher)
     with _without_collection():
         dispatcher.compile(signature)
     _loaded.append(dispatcher)
@@ -115,13 +84,13 @@ def addressed(
     Numba optimises a callee again inside each caller. A call by address does not, so every stage
     is compiled once however many passes use it.
     """
-    options = {**_OPTIONS, "parallel": True} if parallel else _INTERNAL
+    options = _OPTIONS | ({"parallel": True} if parallel else internals.NOT_FOR_PYTHON)
 
     def decorate(factory: Callable[..., Any]) -> Callable[..., int]:
         @functools.cache
         def build(*variant: Any) -> int:
             result = _compile(factory(*variant), signature(*variant), variant, **options)
-            return result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
+            return internals.address_of(result)
 
         return build
 

@@ -1,24 +1,45 @@
 """Vector widths and block sizes for the processor that Numba compiles for."""
 
 import os
-import platform
 
-from numba.core import codegen, config
+from llvmlite import binding as llvm
+from numba import config
 
 # Bytes in a vector register, and the number of such registers.
 _GEOMETRIES = {"avx512": (64, 32), "avx2": (32, 16), "neon": (16, 32), "generic": (16, 16)}
+_ADDITION = """
+define <8 x double> @twice(<8 x double> %x) {
+  %sum = fadd <8 x double> %x, %x
+  ret <8 x double> %sum
+}"""
+
+
+def _host_features() -> str:
+    features = llvm.get_host_cpu_features()
+    if not config.ENABLE_AVX:
+        features.update({name: False for name in features if name.startswith("avx")})
+    return features.flatten()
 
 
 def _detect() -> str:
-    features = config.CPU_FEATURES
-    enabled = (codegen.get_host_cpu_features() if features is None else features).split(",")
-    if "+avx512f" in enabled:
-        return "avx512"
-    if "+avx" in enabled or "+avx2" in enabled:
-        return "avx2"
-    return "neon" if platform.machine().lower() in ("aarch64", "arm64") else "generic"
+    """The geometry, from the registers in which LLVM adds two wide vectors."""
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    triple, name, features = PROCESSOR
+    if config.CPU_NAME and config.CPU_FEATURES is None:
+        features = ""  # the name alone decides
+    machine = llvm.Target.from_triple(triple).create_target_machine(name, features)
+    assembly = machine.emit_assembly(llvm.parse_assembly(_ADDITION))
+    registers = {"avx512": "zmm", "avx2": "ymm", "neon": ".2d"}
+    return next((name for name in registers if registers[name] in assembly), "generic")
 
 
+#: The triple, the name and the features of the processor that Numba compiles for.
+PROCESSOR = (
+    llvm.get_process_triple(),
+    llvm.get_host_cpu_name() if config.CPU_NAME is None else config.CPU_NAME,
+    _host_features() if config.CPU_FEATURES is None else config.CPU_FEATURES,
+)
 # LLVM runs any geometry on any processor, so the override lets one machine test them all.
 GEOMETRY = os.environ.get("FASTMIX_GEOMETRY") or _detect()
 VECTOR_BYTES, REGISTERS = _GEOMETRIES[GEOMETRY]

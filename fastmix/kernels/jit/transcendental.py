@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.polynomial import Chebyshev, Polynomial
 
 from .grid import Emit, Grid, llvm, shuffle
+from .internals import cgutils
 
 
 class _Format:
