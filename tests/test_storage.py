@@ -2,10 +2,14 @@
 
 import copy
 import functools
+import gzip
+import io
 import json
 import os
 import pickle
 import sys
+import tracemalloc
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -35,6 +39,7 @@ from .stored_models import BUILDERS, FRAME, X, predictions
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
 VERSION_1 = Path(__file__).parent / "data" / "format_1"
+PICKLES = VERSION_1.with_name("pickles_0.1.0")
 
 
 @functools.cache
@@ -282,3 +287,85 @@ def test_numpy_alone_reads_a_file(path):
         assert_array_equal(file["means_"], model.means_)
         state = json.loads(file["header"].item())["model"]["GaussianMixture"]
     assert state["feature_names_in_"] == {"objects": list(FRAME)}
+
+
+def test_file_objects_are_written_and_read_where_they_stand(path):
+    model = built("Mixture")
+    with gzip.open(path, "wb") as file:
+        file.write(b"prefix")
+        save(model, file)
+    with gzip.open(path, "rb") as file:
+        assert file.read(6) == b"prefix"
+        assert_identical(load(file), model)
+        assert not file.closed
+    with pytest.raises(TypeError, match="binary mode"):
+        save(model, io.StringIO())
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs modes and pipes")
+def test_a_read_only_file_and_a_pipe_are_not_replaced(path, tmp_path):
+    path.touch(mode=0o444)
+    with pytest.raises(PermissionError, match="read-only"):
+        save(built("Mixture"), path)
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with pytest.raises(OSError, match="not a regular file"):
+        save(built("Mixture"), pipe)
+    assert path.read_bytes() == b"" and pipe.is_fifo() and len(list(tmp_path.iterdir())) == 2
+
+
+def with_entry(path, name, shape, content):
+    """Add an entry of float64 that claims this shape."""
+    with (
+        zipfile.ZipFile(path, "a", zipfile.ZIP_DEFLATED) as archive,
+        archive.open(f"{name}.npy", "w") as entry,
+    ):
+        header = {"descr": "<f8", "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(entry, header)
+        entry.write(content)
+    return path
+
+
+def test_an_entry_that_the_model_does_not_name_is_not_read(path):
+    assert isinstance(load(with_entry(rewritten("Mixture", path), "x", (10**12,), b"")), Mixture)
+
+
+@pytest.mark.parametrize(
+    ("claimed", "held", "message"),
+    [(3, 10**6, "header gives"), (10**6, 0, "does not hold"), (10**6, 10**6, "times its size")],
+)
+def test_sizes_are_checked_before_memory_is_taken(claimed, held, message, path):
+    rewritten("Mixture", path, ('"shape": [3]', f'"shape": [{claimed}]'), weights=None)
+    with_entry(path, "weights", (10**6,), bytes(8 * held))
+    tracemalloc.start()
+    with pytest.raises(ValueError, match=message):
+        load(path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 10**6
+
+
+def test_a_lack_of_memory_is_not_called_corruption(monkeypatch):
+    def fail(*arguments, **options):
+        raise MemoryError
+
+    monkeypatch.setattr(np.lib.format, "read_array", fail)
+    with pytest.raises(MemoryError):
+        load(VERSION_1 / "Mixture.npz")
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+@pytest.mark.parametrize("file", sorted(PICKLES.glob("*.pkl")), ids=lambda file: file.stem)
+def test_pickles_of_the_first_release_still_load(file, path):
+    model = pickle.loads(file.read_bytes())
+    assert type(model) is KINDS[file.stem].cls
+    with np.load(PICKLES / "predictions.npz") as expected:
+        assert_allclose(predictions(model), expected[file.stem], rtol=1e-10)
+    assert_array_equal(predictions(round_trip(model, path)), predictions(model))
+    assert model.get_params().keys() == type(model)().get_params().keys()
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_a_stream_pickled_by_the_first_release_remembers_its_rows():
+    model = pickle.loads((PICKLES / "GaussianMixture.pkl").read_bytes())
+    before = model.means_
+    assert_allclose(model.partial_fit(FRAME[50:51]).means_, before, atol=0.2)

@@ -1,9 +1,8 @@
 """Saving and loading models as ``.npz`` files that hold only numbers and text."""
 
-import os
 from typing import Any
 
-from .archive import read_archive, write_archive
+from .archive import PathOrFile, Unreadable, open_archive, write_archive
 from .encoding import Decoder, Encoder
 from .kinds import kind_of
 
@@ -13,14 +12,14 @@ __all__ = ["load", "save"]
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 
-def save(model: Any, path: str | os.PathLike[str]) -> None:
+def save(model: Any, path: PathOrFile) -> None:
     """Write a model to one file. A file that is there already is replaced whole or not at all.
 
     Parameters
     ----------
     model : Mixture, or any fitted estimator of fastmix
-    path : str or path-like
-        Used as it is. By convention it ends in ".npz".
+    path : str, path-like or binary file object
+        A path is used as it is, and by convention ends in ".npz". A file object is left open.
 
     Raises
     ------
@@ -28,20 +27,23 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
         If the model is of another class, or holds something that only pickle could store.
     ValueError
         If the model is not fitted, or its attributes contradict each other.
+    OSError
+        If the path names a read-only file, or something other than a regular file.
     """
     kind_of(model)
     encoder = Encoder()
     description = encoder.encode(model, "")
-    Decoder(encoder.arrays).decode(description)  # so that no file is written that would not load
+    Decoder(encoder).decode(description)  # so that no file is written that would not load
     write_archive(path, description, encoder.arrays)
 
 
-def load(path: str | os.PathLike[str]) -> Any:
+def load(path: PathOrFile) -> Any:
     """Read a model that `save` wrote. Nothing in the file is executed or imported.
 
     Parameters
     ----------
-    path : str or path-like
+    path : str, path-like or binary file object
+        A file object is read from its position to its end.
 
     Returns
     -------
@@ -53,11 +55,13 @@ def load(path: str | os.PathLike[str]) -> Any:
     ValueError
         If the file is truncated, foreign, inconsistent, or of a newer format. It says which.
     """
-    description, arrays = read_archive(path)
-    try:
-        model = Decoder(arrays).decode(description)
-        kind_of(model)
-    except _MALFORMED as error:
-        cause = f"{error} is missing or unknown." if isinstance(error, KeyError) else error
-        raise ValueError(f"{os.fspath(path)} is inconsistent: {cause}") from error
+    with open_archive(path) as archive:
+        try:
+            model = Decoder(archive).decode(archive.description())
+            kind_of(model)
+        except Unreadable:
+            raise
+        except _MALFORMED as error:
+            cause = f"{error} is missing or unknown." if isinstance(error, KeyError) else error
+            raise ValueError(f"{archive.name} is inconsistent: {cause}") from error
     return model

@@ -6,11 +6,12 @@ object with one key, which is a tag from a fixed table.
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from ..kernels import Array
+from .archive import Form
 from .kinds import KINDS, PARTS
 
 _PLAIN_DTYPES = "biufU"
@@ -18,11 +19,26 @@ _NAMED = KINDS | PARTS
 _NAMES = {kind.cls: name for name, kind in _NAMED.items()}
 
 
+class Entries(Protocol):
+    """Arrays by name."""
+
+    def form(self, entry: str) -> Form: ...
+
+    def read(self, entry: str) -> Array: ...
+
+
 class Encoder:
     """Describes values, and collects their arrays under the path at which each was found."""
 
     def __init__(self) -> None:
         self.arrays: dict[str, Array] = {}
+
+    def form(self, entry: str) -> Form:
+        return self.arrays[entry].dtype.str, self.arrays[entry].shape
+
+    def read(self, entry: str) -> Array:
+        """A copy, so that the model that `save` checks shares nothing with the user's."""
+        return self.arrays[entry].copy("K")
 
     def encode(self, value: Any, path: str) -> Any:
         if type(value) in _NAMES:
@@ -62,8 +78,8 @@ class Encoder:
 class Decoder:
     """Rebuilds values from their descriptions."""
 
-    def __init__(self, arrays: Mapping[str, Array]) -> None:
-        self._arrays = arrays
+    def __init__(self, entries: Entries) -> None:
+        self._entries = entries
         self._tags: dict[str, Callable[[Any], Any]] = {
             "float": float,
             "range": lambda bounds: range(*bounds),
@@ -85,11 +101,11 @@ class Decoder:
         return _NAMED[tag].restore({key: self.decode(part) for key, part in content.items()})
 
     def _entry(self, entry: dict[str, Any]) -> Array:
-        array, declared = self._arrays[entry["name"]], (entry["dtype"], tuple(entry["shape"]))
-        if (array.dtype.str, array.shape) != declared or array.dtype.kind not in _PLAIN_DTYPES:
+        name, declared = entry["name"], (entry["dtype"], tuple(entry["shape"]))
+        found = self._entries.form(name)
+        if found != declared or np.dtype(found[0]).kind not in _PLAIN_DTYPES:
             raise ValueError(
-                f"{entry['name']} has dtype and shape {(array.dtype.str, array.shape)}, but the "
-                f"header gives {declared}."
+                f"{name} has dtype and shape {found}, but the header gives {declared}."
             )
-        # A copy, so that the model that `save` checks shares nothing with the user's.
-        return array.astype(array.dtype.newbyteorder("="))
+        array = self._entries.read(name)
+        return array.astype(array.dtype.newbyteorder("="), copy=False)
