@@ -103,11 +103,8 @@ class Source(Checked):
     """Three plain EM steps, and a score. The quick profile's arrays are read in several blocks."""
 
     params = [
-        by_profile(
-            ["memmap", "hdf5", "zarr", "list", "dask array"],
-            ["memmap", "hdf5", "zarr", "list", "chunks of 20000"]
-            + ["dask array", "dask frame", "dask cluster"],
-        )
+        ["memmap", "hdf5", "zarr", "list", by_profile("chunks of 200", "chunks of 20000")]
+        + ["dask array", "dask frame", "dask cluster"]
     ]
     param_names = ["source"]
 

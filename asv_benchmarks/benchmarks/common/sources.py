@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from .datasets import held_as
 from .skipping import require
 
 
@@ -46,10 +45,13 @@ def _in_dask(kind, X, stack):
     import dask.dataframe
 
     if kind == "dask frame":
-        return dask.dataframe.from_pandas(held_as("pandas", X), npartitions=4)
-    if kind == "dask cluster":
-        stack.enter_context(local_cluster(processes=False))
-    return dask.array.from_array(X, (len(X) // 4, -1)).persist()
+        return dask.dataframe.from_array(X, len(X) // 4).persist()
+    if kind == "dask array":
+        return dask.array.from_array(X, (len(X) // 4, -1))
+    chunks = np.array_split(X, 4)
+    futures = stack.enter_context(local_cluster(processes=False)).scatter(chunks)
+    parts = [dask.array.from_delayed(f, chunk.shape, X.dtype) for f, chunk in zip(futures, chunks)]
+    return dask.array.concatenate(parts)
 
 
 @contextlib.contextmanager
