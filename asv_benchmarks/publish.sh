@@ -17,9 +17,13 @@ else
     git -C "$results" switch --quiet --orphan "$branch"
 fi
 
+# A history starts at the newest commit.
+if [ -d "$results/$profile" ]; then commits=NEW; else commits='HEAD^!'; fi
+
 # A benchmark that fails must not cost the others their results, so it fails the script last.
 status=0
-python asv_benchmarks/dashboard.py NEW --profile "$profile" --steps 2 "${@:2}" || status=$?
+python asv_benchmarks/dashboard.py "$commits" --profile "$profile" --steps 2 "${@:2}" ||
+    status=$?
 
 git -C "$results" add --all
 if ! git -C "$results" diff --cached --quiet; then
