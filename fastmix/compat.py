@@ -1,22 +1,26 @@
 """The estimators with scikit-learn's defaults: the same seed gives the same model, sooner."""
 
+import contextlib
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
+from sklearn.mixture._gaussian_mixture import _compute_precision_cholesky
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import validate_parameter_constraints
 
-from .data import is_in_blocks
+from .data import Source, is_in_batches
 from .estimators import bayesian, gaussian
 from .estimators.attributes import read_mixture
 from .estimators.base import FastMixture
 from .estimators.fallback import needs_stock_loop, stock_class
 from .estimators.progress import Lines
+from .fitting.loop import Fit
 from .fitting.starts import Given
-from .kernels import Array
+from .kernels import Array, Gaussians
+from .model.errors import SingularCovarianceError
 from .model.maximization import LenientMaximizer, Maximizer
 from .model.sampling import draw_like_sklearn
 
@@ -39,6 +43,15 @@ def _with_defaults(**changed: Any) -> Callable[[T], T]:
         return cls
 
     return decorate
+
+
+@contextlib.contextmanager
+def _in_sklearns_words() -> Iterator[None]:
+    """Callers match the text of this error, which varies with scikit-learn's version."""
+    try:
+        yield
+    except SingularCovarianceError:
+        _compute_precision_cholesky(np.zeros((1, 1)), "diag")
 
 
 class _LikeSklearn:
@@ -66,14 +79,14 @@ class _LikeSklearn:
 
     def _mean_log_density(self: Any, X: Any, sample_weight: Any) -> float:
         """scikit-learn's mean is rounded to float32. Blocks may carry weights, so are summed."""
-        is_single = hasattr(self, "means_") and self._dtype is np.float32
-        if sample_weight is None and is_single and not is_in_blocks(X):
+        is_float32 = hasattr(self, "means_") and self._dtype is np.float32
+        if sample_weight is None and is_float32 and not is_in_batches(X):
             return float(np.mean(self.score_samples(X)))
         return FastMixture._mean_log_density(self, X, sample_weight)
 
     def _draw(self, n_samples: int) -> tuple[Array, Array]:
         mixture = read_mixture(self, need_covariances=True)
-        covariances, rng = mixture.blocks.matrices, check_random_state(self.random_state)
+        covariances, rng = mixture.factored.matrices, check_random_state(self.random_state)
         return draw_like_sklearn(mixture.weights, mixture.means, covariances, n_samples, rng)
 
 
@@ -84,6 +97,12 @@ class GaussianMixture(_LikeSklearn, gaussian.GaussianMixture):
     The defaults that differ are ``tol=1e-3``, ``reg_covar=1e-6``, ``max_iter=100``,
     ``init_params="kmeans"`` and ``on_empty="keep"``.
     """
+
+    _widens_covariances = False
+
+    def _learn(self, source: Source, rng: np.random.RandomState) -> Fit:
+        with _in_sklearns_words():
+            return super()._learn(source, rng)
 
     def _given(self, maximizer: Maximizer, d: int) -> Given:
         try:
@@ -107,3 +126,7 @@ class BayesianGaussianMixture(_LikeSklearn, bayesian.BayesianGaussianMixture):
     The defaults that differ are ``tol=1e-3``, ``reg_covar=1e-6``, ``max_iter=100``,
     ``init_params="kmeans"``, ``mean_precision_prior=None`` and ``covariance_prior=None``.
     """
+
+    def _scored_density(self) -> Gaussians:
+        """scikit-learn scores with the expected log densities, which do not integrate to 1."""
+        return self._gaussians()

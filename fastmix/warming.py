@@ -14,8 +14,8 @@ from . import compat
 from .estimators.bayesian import BayesianGaussianMixture
 from .estimators.fallback import STOCK_FAMILIES
 from .estimators.gaussian import GaussianMixture
-from .fitting.stopping import HEAVY_WORK
-from .kernels import Array, row_cost
+from .fitting.loop.stopping import HEAVY_WORK
+from .kernels import Array
 from .model.families import family_named
 
 # Any other width runs on the machine code of one of these.
@@ -46,7 +46,7 @@ def _exercise(model: Any, X: Array) -> None:
 
 def _heavy(X: Array, family: str) -> Array:
     """Enough copies of the rows that a default fit turns to float32."""
-    work = len(X) * row_cost(family_named(family).form, X.shape[1], _N_COMPONENTS)
+    work = len(X) * family_named(family).layout.row_cost(X.shape[1], _N_COMPONENTS)
     return np.tile(X, (1 + int(HEAVY_WORK // work), 1))
 
 

@@ -5,20 +5,30 @@ import sys
 import numpy as np
 
 from fastmix import Mixture
-from fastmix.kernels import Request, Rows, run_pass
+from fastmix.kernels import Engine, Rows, goals
 from fastmix.kernels.jit import target
-from fastmix.model.statistics import block_statistics
+from fastmix.model.expectation import batch_statistics
 
 from . import naive
 
 TOLERANCE = {"float64": 1e-10, "float32": 3e-5}
 
 
+class _InPrecision(Engine):
+    """One thread, and the given precision however small the job."""
+
+    def __new__(cls, precision):
+        return super().__new__(cls, 1, "always" if precision == "float32" else "never")
+
+    def _precision(self, rows, density):
+        return "float32" if self.float32 == "always" else "float64"
+
+
 def _case(n, d, K, form, gap, holes):
     X, model, labels = naive.problem(n, d, K, form, gap, seed=n + d)
     X = naive.with_holes(X, holes)
     mixture = Mixture(model.weights, model.means, model.covariances(form), form)
-    return X, model, labels, mixture.gaussians
+    return X, model, labels, mixture.density
 
 
 def check_moments(n, d, K, form, gap=2.0, precision="float64", holes=0.0, labelled=False):
@@ -29,7 +39,7 @@ def check_moments(n, d, K, form, gap=2.0, precision="float64", holes=0.0, labell
     wanted = naive.statistics(X.astype(float), model, weights, labels)
     rows = Rows(X, weights, labels, allow_missing=holes > 0)
     for _ in range(2):  # the second pass reuses the memory of the first
-        found = block_statistics(gaussians, Request(n_jobs=1, precision=precision), rows)
+        found = batch_statistics(_InPrecision(precision), gaussians, goals.SumMoments(), rows)
         assert found.precision == precision
         naive.assert_close(found.counts, wanted.counts, TOLERANCE[precision])
         naive.assert_close(found.means, wanted.means, TOLERANCE[precision])
@@ -44,14 +54,13 @@ def check_scores(n, d, K, form, gap=2.0, precision="float64", holes=0.0):
     log_prob, resp = naive.e_step(X.astype(float), model)
 
     def output(goal):
-        request = Request(goal, n_jobs=1, precision=precision)
-        return run_pass(Rows(X, allow_missing=holes > 0), gaussians, request).output
+        return _InPrecision(precision).run(Rows(X, allow_missing=holes > 0), gaussians, goal)
 
-    naive.assert_close(output("log_prob").values[:, 0], log_prob, tolerance)
-    naive.assert_close(output("responsibilities").values, resp, tolerance)
-    naive.assert_close(resp[np.arange(n), output("labels").labels], resp.max(axis=1), tolerance)
+    naive.assert_close(output(goals.LogProb()), log_prob, tolerance)
+    naive.assert_close(output(goals.Responsibilities()), resp, tolerance)
+    naive.assert_close(resp[np.arange(n), output(goals.Labels())], resp.max(axis=1), tolerance)
     if holes:
-        naive.assert_close(output("imputed").values, naive.impute(X, model), tolerance)
+        naive.assert_close(output(goals.Imputed()), naive.impute(X, model), tolerance)
 
 
 def few_variants():
@@ -78,9 +87,9 @@ def every_stage():
 def overrun_is_caught():
     """The range checks are on: a pass that is short of one factor must fail."""
     X, _, _, gaussians = _case(100, 1, 2, "full", 2.0, 0.0)
-    short = gaussians._replace(factors=gaussians.factors[:1])
+    short = gaussians.replace(factors=gaussians.factors[:1])
     np.testing.assert_raises_regex(
-        IndexError, "vector access", run_pass, Rows(X), short, Request(n_jobs=1)
+        IndexError, "vector access", Engine(1).run, Rows(X), short, goals.SumMoments()
     )
 
 

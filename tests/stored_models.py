@@ -55,6 +55,8 @@ def predictions(model):
     rows = FRAME[:20] if hasattr(model, "feature_names_in_") else X[:20]
     if isinstance(model, fastmix.Mixture):
         return model.log_prob(rows)
+    if type(model) is fastmix.BayesianGaussianMixture:  # whose stored scores are scikit-learn's
+        return model.to_sklearn().score_samples(rows)
     is_regressor = isinstance(model, fastmix.ConditionalMixture)
     return model.predict(rows) if is_regressor else model.score_samples(rows)
 

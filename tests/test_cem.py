@@ -7,11 +7,12 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.special import softmax
 
-from fastmix.fitting.conditional import Pairs, bounds, lbfgs, loop, tables
+from fastmix.fitting.conditional import Pairs, bounds, lbfgs, learner, tables
 from fastmix.fitting.conditional.experts import update_experts
 from fastmix.fitting.conditional.passes import Passes, Units
 from fastmix.fitting.conditional.problem import Penalties, Problem
-from fastmix.kernels import Gaussians, Rows
+from fastmix.fitting.loop import Trace
+from fastmix.kernels import FULL, Engine, Gaussians, Rows
 from fastmix.model.conditional import Conditional, Experts, covariances_of
 
 SEEDS = st.integers(0, 2**32 - 1)
@@ -24,18 +25,20 @@ def whitening(covariances):
 
 def raw_passes(X, Y, weights=None):
     width = X.shape[1] + Y.shape[1]
-    return Passes(Pairs(Rows(X, weights), Y), Units(np.zeros(width), np.ones(width)))
+    return Passes(
+        Pairs(Rows(X, weights), Y, Engine().exact), Units(np.zeros(width), np.ones(width))
+    )
 
 
 def worked_example(penalties):
     X = np.array([[0, 0], [1, 0], [0, 1], [2, 1], [1, 2], [-1, 1]])
     Y, weights = np.array([[0.0, 1, -1, 2, 0, 1]]).T, np.array([1, 2, 1, 1, 0.5, 1])
     shapes = whitening([[[1, 0.5], [0.5, 2]], [[2, 0], [0, 1]]])
-    gates = Gaussians("full", np.log([0.6, 0.4]), np.array([[0.0, 0], [1, 1]]), shapes)
+    gates = Gaussians(FULL, np.log([0.6, 0.4]), np.array([[0.0, 0], [1, 1]]), shapes)
     slopes = np.array([[[1.0, 0]], [[0, -1]]])
     experts = Experts(np.array([[0.0], [1]]), slopes, whitening([[[1]], [[2]]]))
     problem = Problem(raw_passes(X, Y, weights), gates, penalties, 1e-6)
-    return loop.begin(problem, Conditional(gates, experts))
+    return problem, problem.evaluate(Conditional(gates, experts))
 
 
 PLAIN, PENALISED = Penalties(), Penalties(2.0, 0.5, 0.25)
@@ -66,7 +69,7 @@ WORKED = {
 @pytest.mark.parametrize("penalties", WORKED)
 def test_worked_example(penalties):
     problem, before, *_ = worked_example(penalties)
-    after, _ = loop.iterate(problem, before, "bound")
+    after, _ = learner.iterate(problem, before, "bound")
     gates, (intercepts, slopes, noise) = after.model
     weighed, gated = bounds.step_amplitudes(problem, before)
     moved, _ = bounds.step_means(problem, weighed, before.posterior, gated)
@@ -93,9 +96,9 @@ def test_worked_example(penalties):
 
 @pytest.mark.parametrize("solver", ["bound", "lbfgs"])
 def test_worked_example_converges(solver):
-    run = loop.resume(worked_example(PENALISED), solver, 1e-11, 2000)
+    run = learner.converge(*worked_example(PENALISED), solver, 1e-11, Trace(2000))
     assert run.converged
-    assert run.state.objective == pytest.approx(-0.8849660, abs=1e-6)
+    assert run.objective == pytest.approx(-0.8849660, abs=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -120,7 +123,7 @@ def test_table_values(rho, F, G):
 def looked_up(table, z):
     """The kernel's curve at z. A flat second gate of amplitude 1 makes c known at any distance."""
     d = len(z)
-    gates = Gaussians("full", np.zeros(2), np.zeros((2, d)), np.eye(d) * [[[1.0]], [[0.0]]])
+    gates = Gaussians(FULL, np.zeros(2), np.zeros((2, d)), np.eye(d) * [[[1.0]], [[0.0]]])
     tallies = raw_passes(z[None], np.zeros((1, 1))).curvatures(gates, table)
     return tallies[0] * (1 + np.exp(-z @ z / 2))
 
@@ -199,11 +202,11 @@ def random_run(seed, penalties=PENALISED, outlier=None, floor=1e-6):
         return whitening(roots @ roots.transpose(0, 2, 1) + np.eye(width))
 
     means, amplitudes = rng.normal(size=(n_components, d)), rng.normal(size=n_components)
-    gates = Gaussians("full", amplitudes, means, factors(d))
+    gates = Gaussians(FULL, amplitudes, means, factors(d))
     experts = Experts(Y[:n_components].copy(), np.zeros((n_components, k, d)), factors(k))
-    start = gates._replace(means=means + 0.3, factors=factors(d))
+    start = gates.replace(means=means + 0.3, factors=factors(d))
     problem = Problem(raw_passes(X, Y, rng.random(70) + 0.5), start, penalties, floor)
-    return loop.begin(problem, Conditional(gates, experts))
+    return problem, problem.evaluate(Conditional(gates, experts))
 
 
 @quick
@@ -226,7 +229,7 @@ def test_no_iteration_lowers_the_objective(solver, options, seed):
     problem, state, *_ = random_run(seed, **options)
     objectives, stretch = [state.objective], 1.0
     for _ in range(8):
-        state, stretch = loop.iterate(problem, state, solver, stretch)
+        state, stretch = learner.iterate(problem, state, solver, stretch)
         objectives.append(state.objective)
     assert np.diff(objectives).min() >= -1e-9 and objectives[-1] > objectives[0]
     for part in state.model:
@@ -239,8 +242,8 @@ def test_a_gate_far_from_every_row_does_no_harm(solver):
     gates, experts = state.model
     means = gates.means.copy()
     means[0] = 500
-    before = problem.evaluate(Conditional(gates._replace(means=means), experts))
-    after, _ = loop.iterate(problem, before, solver)
+    before = problem.evaluate(Conditional(gates.replace(means=means), experts))
+    after, _ = learner.iterate(problem, before, solver)
     assert before.gated.counts[0] == 0 and after.objective > before.objective
     assert_allclose(after.model.experts.slopes[0], experts.slopes[0])
 

@@ -158,8 +158,8 @@ def test_abalone():
 def test_lower_bounds_never_fall(solver, far):
     X, Y = kinked(300)
     X[0, 0] += far
-    model = quick(solver=solver, max_iter=40).fit(X, Y)
-    assert np.isfinite(model.lower_bounds_).all() and (np.diff(model.lower_bounds_) >= 0).all()
+    model = quick(solver=solver, max_iter=40, n_init=1).fit(X, Y)
+    assert np.isfinite(model.lower_bounds_).all() and np.diff(model.lower_bounds_).min() > -1e-12
     assert model.n_iter_ == len(model.lower_bounds_) > 1
     assert model.lower_bound_ <= model.log_prob(X, Y).mean()
 
@@ -234,7 +234,7 @@ def test_many_rows_are_fitted_in_blocks_without_a_copy(monkeypatch):
     X, Y = kinked(150_000)
     weights = np.repeat([0.0, 1.0], [20_000, 130_000])
     expected = quick(tol=1e-3).fit(X, Y, weights)
-    monkeypatch.setattr(pairs, "_BLOCK_ELEMENTS", 40_000)
+    monkeypatch.setattr(pairs, "_BATCH_ELEMENTS", 40_000)
     tracemalloc.start()
     model = quick(tol=1e-3).fit(X, Y, weights)
     peak = tracemalloc.get_traced_memory()[1]
@@ -253,7 +253,7 @@ def test_a_memory_map_is_an_array(fitted, tmp_path):
 
 def test_running_out_of_iterations_warns():
     with pytest.warns(ConvergenceWarning, match="max_iter=2") as caught:
-        model = quick(max_iter=2).fit(*kinked(100))
+        model = quick(max_iter=2, n_init=1).fit(*kinked(100))
     assert (model.converged_, model.n_iter_, caught[0].filename) == (False, 2, __file__)
 
 

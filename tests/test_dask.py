@@ -103,8 +103,8 @@ def test_a_pass_is_one_round_trip_and_a_prediction_is_none():
 
 
 def test_a_task_uses_one_thread_unless_told_otherwise():
-    assert open_source(da.from_array(X)).n_jobs == 1
-    assert open_source(da.from_array(X), n_jobs=2).n_jobs == 2
+    assert open_source(da.from_array(X)).engine.n_jobs == 1
+    assert open_source(da.from_array(X), n_jobs=2).engine.n_jobs == 2
 
 
 def test_bad_collections_are_refused():

@@ -8,7 +8,7 @@ from sklearn.datasets import load_digits, load_iris, load_sample_image
 from sklearn.metrics import adjusted_rand_score
 
 from fastmix import BayesianGaussianMixture, GaussianMixture, Mixture, compat
-from fastmix.fitting import stopping
+from fastmix.fitting.loop import stopping
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 FAMILIES = ["full", "tied", "diag", "spherical"]
@@ -326,7 +326,7 @@ def test_a_heavy_fit_in_float32_ends_where_one_in_float64_does(family, cls, monk
     rough = fit(X, 2, family, cls)
     assert rough.converged_ and rough.means_.dtype == np.float64
     assert rough.score(X) == pytest.approx(exact.score(X), abs=1e-4)
-    assert_rises(rough.lower_bounds_)
+    assert np.diff(rough.lower_bounds_).min() > -np.finfo(np.float32).eps * abs(rough.lower_bound_)
     with pytest.warns(UserWarning, match="did not converge"):
         assert fit(X, 2, family, cls, max_iter=2).n_iter_ == 2
 

@@ -11,7 +11,7 @@ from numba import types
 from scipy import special, stats
 
 from fastmix import GaussianMixture, Mixture, Statistics
-from fastmix.kernels import Request, Rows, run_pass, threads, white_noise
+from fastmix.kernels import Engine, Rows, goals, threads, white_noise
 from fastmix.kernels.jit.memory import fetch, lanes, put
 from fastmix.kernels.jit.policy import entry
 from fastmix.kernels.jit.transcendental import exp, log
@@ -201,9 +201,9 @@ def test_the_entropy_that_merges_would_remove(form):
     X, model, _ = naive.problem(777, 5, 4, form, 2)
     mixture, weights = mixture_of(model, form), np.random.default_rng(0).random(len(X))
     pairs, r = np.column_stack(np.triu_indices(4, 1)), mixture.responsibilities(X)
-    found = run_pass(Rows(X, weights), mixture.gaussians, Request("merges", pairs=pairs))
+    found = Engine().run(Rows(X, weights), mixture.density, goals.MergeEntropies(pairs))
     lost = special.entr(r[:, pairs]).sum(axis=2) - special.entr(r[:, pairs].sum(axis=2))
-    np.testing.assert_allclose(found.merges[: len(pairs)], weights @ lost, rtol=1e-10, atol=1e-10)
+    np.testing.assert_allclose(found, weights @ lost, rtol=1e-10, atol=1e-10)
 
 
 def test_white_noise_is_box_and_mullers_transform():

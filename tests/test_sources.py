@@ -34,7 +34,7 @@ CUTS = [0, 1, 1, 40, 700, 701, 730, 2000]
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
     """Let a few thousand rows make several blocks."""
-    monkeypatch.setattr(disk, "BLOCK_VALUES", 2000)
+    monkeypatch.setattr(disk, "BATCH_VALUES", 2000)
     monkeypatch.setattr(chunks, "_SMALL_CHUNK", 300)
 
 
@@ -188,7 +188,7 @@ def test_a_small_memory_map_gives_compat_the_model_of_an_array(store, monkeypatc
 
 @pytest.mark.parametrize("start", ["auto", "k-means++"])
 def test_a_memory_map_is_never_copied(start, tmp_path, monkeypatch):
-    monkeypatch.setattr(disk, "BLOCK_VALUES", 1 << 16)
+    monkeypatch.setattr(disk, "BATCH_VALUES", 1 << 16)
     monkeypatch.setattr("fastmix.fitting.classic_starts._SAMPLE_ELEMENTS", 1 << 14)
     monkeypatch.setattr("fastmix.fitting.search.plan._MOST_SAMPLE_VALUES", 1 << 16)
     np.save(tmp_path / "X.npy", np.tile(X, (400, 1)))

@@ -67,9 +67,9 @@ def assert_identical(found, expected):
     if isinstance(expected, BaseEstimator):
         assert_identical(vars(found), vars(expected))
     elif isinstance(expected, Statistics):
-        assert_identical(*([s.counts, s.means, s.blocks] for s in (found, expected)))
+        assert_identical(*([s.counts, s.means, s.matrices] for s in (found, expected)))
     elif isinstance(expected, Mixture):
-        assert_identical(*([m.weights, m.means, m.blocks, m.empty] for m in (found, expected)))
+        assert_identical(*([m.weights, m.means, m.factored, m.empty] for m in (found, expected)))
     elif isinstance(expected, np.random.RandomState):
         assert_identical(found.get_state(legacy=False), expected.get_state(legacy=False))
     elif isinstance(expected, dict):

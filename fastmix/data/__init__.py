@@ -1,6 +1,7 @@
 """Where rows come from, behind one small interface."""
 
-from .opening import is_in_blocks, open_source
+from .groups import Groups
+from .opening import is_in_batches, open_source
 from .source import InMemory, Source
 
-__all__ = ["InMemory", "Source", "is_in_blocks", "open_source"]
+__all__ = ["Groups", "InMemory", "Source", "is_in_batches", "open_source"]

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from ..kernels import Rows
+from ..kernels import Engine, Rows
 from ..model.validation import as_table, explain_non_finite
-from .blocks import Layout, Piece, as_template, column_names, is_empty, naming
+from .batches import Piece, Schema, as_template, column_names, is_empty, naming
 from .disk import is_on_disk, read_pieces
 from .source import Sequential
 
 # A pass has a fixed cost and needs work for each thread, so chunks of fewer values than the first
-# of these are joined into blocks of about the second, which still stay in the cache.
-_SMALL_CHUNK, _JOINED_BLOCK = 1 << 15, 1 << 19
+# of these are joined into batches of about the second, which still stay in the cache.
+_SMALL_CHUNK, _JOINED_BATCH = 1 << 15, 1 << 19
 
 
 def _is_table(item: Any) -> bool:
@@ -41,7 +41,7 @@ def _pieces_of(chunks: Iterable[Any]) -> Iterator[Piece]:
     for index, chunk in enumerate(chunks):
         X, weights = chunk if _is_pair(chunk) else (chunk, None)
         if not is_empty(X):
-            yield Piece(f"chunk {index}", X, weights)
+            yield Piece(f"chunk {index}", X, {} if weights is None else {"sample_weight": weights})
 
 
 class Chunks(Sequential):
@@ -53,9 +53,9 @@ class Chunks(Sequential):
     )
 
     def __init__(
-        self, function: Callable[[], Iterable[Any]], allow_missing: bool, n_jobs: int | None
+        self, function: Callable[[], Iterable[Any]], allow_missing: bool, engine: Engine
     ) -> None:
-        self._function, self.allow_missing, self.n_jobs = function, allow_missing, n_jobs
+        self._function, self.allow_missing, self.engine = function, allow_missing, engine
         pieces = self._start()
         first = next(pieces, None)
         if first is None:
@@ -65,8 +65,8 @@ class Chunks(Sequential):
             head = as_table(first.X[:1] if is_on_disk(first.X) else first.X)
         names = column_names(first.X)
         self.template = np.empty((1, head.shape[1])) if names is None else as_template(first.X)
-        self.n_features, self.is_single = head.shape[1], head.dtype == np.float32
-        self._layout = Layout(self.n_features, names, allow_missing)
+        self.n_features, self.is_float32 = head.shape[1], head.dtype == np.float32
+        self._schema = Schema(self.n_features, names, allow_missing)
 
     def _start(self) -> Iterator[Piece]:
         chunks = self._function()
@@ -82,20 +82,20 @@ class Chunks(Sequential):
         pieces, self._begun = self._begun or self._start(), None
         for whole in pieces:
             parts = read_pieces(whole) if is_on_disk(whole.X) else [whole]
-            for piece in map(self._layout.checked, parts):
-                self.is_single = self.is_single and piece.X.dtype == np.float32
+            for piece in map(self._schema.checked, parts):
+                self.is_float32 = self.is_float32 and piece.X.dtype == np.float32
                 yield piece
 
     def _join(self, pieces: list[Piece]) -> Piece:
-        X, weights = np.concatenate([piece.X for piece in pieces]), None
+        X, side = np.concatenate([piece.X for piece in pieces]), {}
         if self._is_bad(X):  # which only now can be traced to its chunk
             culprit = next(piece for piece in pieces if self._is_bad(piece.X))
-            explain_non_finite(self._layout.rows(culprit, 0))
-        if any(piece.weights is not None for piece in pieces):
-            each = [np.ones(len(p.X)) if p.weights is None else p.weights for p in pieces]
-            weights = np.concatenate(each)
+            explain_non_finite(self._schema.rows(culprit, 0))
+        if any(piece.side for piece in pieces):
+            each = [piece.side.get("sample_weight", np.ones(len(piece.X))) for piece in pieces]
+            side = {"sample_weight": np.concatenate(each)}
         first, last = pieces[0].name, pieces[-1].name
-        return Piece(first if first == last else f"{first} to {last}", X, weights)
+        return Piece(first if first == last else f"{first} to {last}", X, side)
 
     def _is_bad(self, X: Any) -> bool:
         return bool(np.isinf(X).any() if self.allow_missing else not np.isfinite(X).all())
@@ -106,10 +106,10 @@ class Chunks(Sequential):
         for piece in self._pieces():
             is_small = piece.X.size < _SMALL_CHUNK
             if is_small:  # copied, since a reader may fill the same buffer again
-                weights = None if piece.weights is None else piece.weights.copy()
-                waiting.append(Piece(piece.name, piece.X.copy(), weights))
+                side = {name: values.copy() for name, values in piece.side.items()}
+                waiting.append(Piece(piece.name, piece.X.copy(), side))
                 n_values += piece.X.size
-            if waiting and (not is_small or n_values >= _JOINED_BLOCK):
+            if waiting and (not is_small or n_values >= _JOINED_BATCH):
                 yield self._join(waiting)
                 waiting, n_values = [], 0
             if not is_small:
@@ -118,7 +118,7 @@ class Chunks(Sequential):
             yield self._join(waiting)
 
     def _read(self) -> Iterator[Rows]:
-        return map(self._layout.rows, self._sized_pieces(), itertools.count())
+        return map(self._schema.rows, self._sized_pieces(), itertools.count())
 
 
 class ChunkList(Chunks):
@@ -126,10 +126,10 @@ class ChunkList(Chunks):
 
     _mend = "Nothing may write to the chunks during a fit."
 
-    def __init__(self, chunks: Sequence[Any], allow_missing: bool, n_jobs: int | None) -> None:
+    def __init__(self, chunks: Sequence[Any], allow_missing: bool, engine: Engine) -> None:
         self._held = list(_pieces_of(chunks))
-        super().__init__(lambda: chunks, allow_missing, n_jobs)
-        self._held = [p if is_on_disk(p.X) else self._layout.checked(p) for p in self._held]
+        super().__init__(lambda: chunks, allow_missing, engine)
+        self._held = [p if is_on_disk(p.X) else self._schema.checked(p) for p in self._held]
         self._begun = None
 
     def _start(self) -> Iterator[Piece]:

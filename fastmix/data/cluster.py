@@ -12,9 +12,9 @@ import numpy as np
 from dask.delayed import Delayed
 from dask.task_spec import DataNode, Task, TaskRef
 
-from ..kernels import Array, Rows
+from ..kernels import Array, Engine, Rows
 from ..model.validation import as_table, check_length
-from .blocks import Layout, Piece, add_up, column_names, fingerprint, is_empty
+from .batches import Piece, Schema, add_up, column_names, fingerprint, is_empty
 from .source import Source, T, changed_rows
 
 # How many results one task adds. More would make a long wait, and fewer a deep tree.
@@ -28,14 +28,22 @@ class _Share(NamedTuple):
     fingerprint: int
 
 
-def _rows(layout: Layout, index: int, *parts: Any) -> Rows:
-    return layout.rows(layout.checked(Piece(f"chunk {index}", *parts)), index)
+class _Reader(NamedTuple):
+    """Turns one chunk of X, and of each side array, into rows."""
+
+    schema: Schema
+    side_names: tuple[str, ...]
+    number: int
+
+    def rows(self, X: Any, *side: Any) -> Rows:
+        piece = Piece(f"chunk {self.number}", X, dict(zip(self.side_names, side)))
+        return self.schema.rows(self.schema.checked(piece), self.number)
 
 
-def _share_of_chunk(layout: Layout, index: int, function: Callable, *parts: Any) -> _Share:
+def _share_of_chunk(reader: _Reader, function: Callable, *parts: Any) -> _Share:
     if is_empty(parts[0]):
         return _Share([], 0)
-    rows = _rows(layout, index, *parts)
+    rows = reader.rows(*parts)
     return _Share([function(rows)], fingerprint(rows))
 
 
@@ -44,10 +52,10 @@ def _add_shares(*shares: _Share) -> _Share:
     return _Share([add_up(values)] if values else [], sum(share.fingerprint for share in shares))
 
 
-def _map_chunk(empty: Array, layout: Layout, index: int, function: Callable, *parts: Any) -> Array:
+def _map_chunk(empty: Array, reader: _Reader, function: Callable, *parts: Any) -> Array:
     if is_empty(parts[0]):
         return empty
-    return function(_rows(layout, index, *parts)).astype(empty.dtype, copy=False)
+    return function(reader.rows(*parts)).astype(empty.dtype, copy=False)
 
 
 def _in_whole_rows(X: Any) -> Any:
@@ -90,26 +98,25 @@ class OnDask(Source):
     The tree does not depend on the workers, so neither do the bits of the sum.
     """
 
-    def __init__(self, whole: Piece, allow_missing: bool, n_jobs: int | None) -> None:
+    def __init__(self, whole: Piece, allow_missing: bool, engine: Engine) -> None:
         X = _in_whole_rows(whole.X)
         is_array = isinstance(X, da.Array)
         self.template = np.zeros((1, X.shape[1]), X.dtype) if is_array else X._meta_nonempty
         self._no_rows = as_table(self.template)[:0]
-        self.n_features, self.is_single = self._no_rows.shape[1], self._no_rows.dtype == np.float32
+        self.n_features, self.is_float32 = self._no_rows.shape[1], self._no_rows.dtype == np.float32
         # Dask runs a task on each core already.
-        self.allow_missing, self.n_jobs = allow_missing, n_jobs or 1
-        self._layout = Layout(self.n_features, column_names(self.template), allow_missing)
+        self.allow_missing, self.engine = allow_missing, engine._replace(n_jobs=engine.n_jobs or 1)
+        self._schema = Schema(self.n_features, column_names(self.template), allow_missing)
         self._fingerprint: int | None = None
         self._graph: dict[Any, Any] = {}
         chunks = self._include(X)
         self._heights: Any = X.chunks[0] if is_array else (math.nan,) * len(chunks)
-        if whole.weights is not None or whole.labels is not None:
+        if whole.side:
             self._heights = _heights(X)
+        self._side_names = tuple(whole.side)
         columns = [
-            [None] * len(chunks)
-            if values is None
-            else self._include(_cut_like(values, self._heights, name))
-            for name, values in (("sample_weight", whole.weights), ("labels", whole.labels))
+            self._include(_cut_like(values, self._heights, name))
+            for name, values in whole.side.items()
         ]
         self._chunks = list(zip(chunks, *columns))
 
@@ -131,8 +138,8 @@ class OnDask(Source):
         # The model is a node of its own, so that it goes once to a worker and not once to a task.
         graph = self._graph | {shared: DataNode(shared, function)}
         for index, parts in enumerate(self._chunks):
-            key, bound = (name, index, *place), functools.partial(task, self._layout, index)
-            graph[key] = Task(key, bound, TaskRef(shared), *parts)
+            key, reader = (name, index, *place), _Reader(self._schema, self._side_names, index)
+            graph[key] = Task(key, functools.partial(task, reader), TaskRef(shared), *parts)
         return name, graph
 
     def reduce(self, function: Callable[[Rows], T]) -> T:

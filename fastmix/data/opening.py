@@ -5,45 +5,46 @@ from typing import Any
 
 import numpy as np
 
+from ..kernels import Engine
 from ..model.validation import as_rows
-from .blocks import Piece, as_template
+from .batches import Piece, as_template
 from .chunks import ChunkList, Chunks, is_list_of_chunks
 from .disk import OnDisk, is_large_on_disk, is_on_disk
 from .source import InMemory, Source
 
 
 def open_source(
-    X: Any,
-    sample_weight: Any = None,
-    labels: Any = None,
-    allow_missing: bool = False,
-    n_jobs: int | None = None,
+    X: Any, *, allow_missing: bool = False, n_jobs: int | None = None, **side: Any
 ) -> Source:
-    """Wrap ``X`` without reading more of it than is needed to learn its width."""
+    """Wrap ``X`` without reading more of it than is needed to learn its width.
+
+    ``side`` holds the arrays that go with the rows, such as ``sample_weight``, or None.
+    """
+    engine, side = Engine(n_jobs), {name: a for name, a in side.items() if a is not None}
     if type(X) is not np.ndarray:
-        if source := _in_blocks(Piece("X", X, sample_weight, labels), allow_missing, n_jobs):
+        if source := _in_batches(Piece("X", X, side), allow_missing, engine):
             return source
-        X = np.asarray(X[:]) if is_on_disk(X) else as_template(X)  # on disk, and only one block
-    return InMemory(as_rows(X, sample_weight, labels, allow_missing), X, n_jobs)
+        X = np.asarray(X[:]) if is_on_disk(X) else as_template(X)  # on disk, and only one batch
+    return InMemory(as_rows(X, allow_missing=allow_missing, **side), engine, X)
 
 
 def _is_dask(X: Any) -> bool:
     return type(X).__module__.startswith("dask") and hasattr(X, "ndim")
 
 
-def is_in_blocks(X: Any) -> bool:
-    """Whether X is read a block at a time, and not as one array in memory."""
+def is_in_batches(X: Any) -> bool:
+    """Whether X is read a batch at a time, and not as one array in memory."""
     return _is_dask(X) or is_large_on_disk(X) or callable(X) or is_list_of_chunks(X)
 
 
-def _in_blocks(whole: Piece, allow_missing: bool, n_jobs: int | None) -> Source | None:
+def _in_batches(whole: Piece, allow_missing: bool, engine: Engine) -> Source | None:
     X = whole.X
     if _is_dask(X):
         from .cluster import OnDask
 
-        return OnDask(whole, allow_missing, n_jobs)
+        return OnDask(whole, allow_missing, engine)
     if is_large_on_disk(X):
-        return OnDisk(whole, allow_missing, n_jobs)
+        return OnDisk(whole, allow_missing, engine)
     if isinstance(X, Iterator) or hasattr(type(X), "read_next_batch"):
         raise ValueError(
             "X is an iterator or generator, which can be read only once, and EM makes many passes. "
@@ -52,10 +53,13 @@ def _in_blocks(whole: Piece, allow_missing: bool, n_jobs: int | None) -> Source 
         )
     if not (callable(X) or is_list_of_chunks(X)):
         return None
-    if whole.weights is not None:
+    if "sample_weight" in whole.side:
         raise ValueError(
             "sample_weight cannot be given beside chunks. Make each chunk a (rows, weights) pair."
         )
-    if whole.labels is not None:
-        raise ValueError("labels cannot be given beside chunks. Use one array, on disk or in Dask.")
-    return (Chunks if callable(X) else ChunkList)(X, allow_missing, n_jobs)
+    if whole.side:
+        raise ValueError(
+            f"{' and '.join(whole.side)} cannot be given beside chunks. Use one array, on disk or "
+            "in Dask."
+        )
+    return (Chunks if callable(X) else ChunkList)(X, allow_missing, engine)

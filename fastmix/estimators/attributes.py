@@ -10,7 +10,11 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from ..kernels import Array, Covariances, Gaussians
+from ..kernels import (
+    Array,
+    Covariances,
+    Gaussians,
+)
 from ..model import Mixture
 from ..model.families import Family, family_named
 
@@ -21,26 +25,37 @@ _MOST_REMEMBERED, _MOST_REMEMBERED_VALUES = 32, 1 << 14
 
 def _flip(family: Family, factors: Array) -> Array:
     """The kernels hold lower triangles, and ``precisions_cholesky_`` their transposes."""
-    return factors if family.is_diagonal else factors.transpose(0, 2, 1)
+    return factors if family.layout.is_diagonal else factors.transpose(0, 2, 1)
 
 
-def write_mixture(estimator: Any, mixture: Mixture, dtype: type) -> None:
-    family, blocks = mixture.family, mixture.blocks
+def _is_ill_conditioned_for(dtype: type, mixture: Mixture) -> bool:
+    """Whether rounding the covariances to ``dtype`` would visibly change their narrowest axes."""
+    layout, factored = mixture.family.layout, mixture.factored
+    precisions = layout.diagonals(layout.precisions(factored.factors))
+    return (precisions * layout.diagonals(factored.matrices)).max() * np.finfo(dtype).eps > 1e-3
+
+
+def write_mixture(estimator: Any, mixture: Mixture, dtype: type, widens: bool = False) -> None:
+    """With ``widens``, covariances and precisions that ``dtype`` cannot hold are float64."""
+    family, factored = mixture.family, mixture.factored
     values = {
-        "covariances_": blocks.matrices,
-        "precisions_": family.precisions(blocks.factors),
-        "precisions_cholesky_": _flip(family, blocks.factors),
+        "covariances_": factored.matrices,
+        "precisions_": family.layout.precisions(factored.factors),
+        "precisions_cholesky_": _flip(family, factored.factors),
     }
     values = {name: family.to_public(part, *mixture.means.shape) for name, part in values.items()}
     values |= {"weights_": mixture.weights, "means_": mixture.means}
     limit = np.finfo(dtype).max
     if max(np.abs(values["covariances_"]).max(), np.abs(values["precisions_"]).max()) > limit:
         dtype = np.float64  # float32 holds these rows, but not their squares
+    dtypes = dict.fromkeys(values, dtype)
+    if widens and dtype is np.float32 and _is_ill_conditioned_for(dtype, mixture):
+        dtypes["covariances_"] = dtypes["precisions_"] = np.float64
     for name, value in values.items():
         # A model too large to be remembered keeps the kernels' layout, so scoring need not copy it.
-        is_large = value.size == blocks.factors.size > _MOST_REMEMBERED_VALUES // 2
+        is_large = value.size == factored.factors.size > _MOST_REMEMBERED_VALUES // 2
         is_turned = is_large and name == "precisions_cholesky_"
-        setattr(estimator, name, np.array(value, dtype, order="K" if is_turned else "C"))
+        setattr(estimator, name, np.array(value, dtypes[name], order="K" if is_turned else "C"))
 
 
 def _read(estimator: Any, name: str, shape: tuple[int, ...], is_kept: bool = True) -> Array:
@@ -82,11 +97,11 @@ def read_mixture(estimator: Any, need_covariances: bool = False) -> Mixture:
     if need_covariances and hasattr(estimator, "covariances_"):
         matrices = family.from_public(_read(estimator, "covariances_", shape))
     elif need_covariances:
-        matrices = family.precisions(
-            family.factorize(family.precisions(factors), means.shape[1]).factors
+        matrices = family.layout.precisions(
+            family.factorize(family.layout.precisions(factors), means.shape[1]).factors
         )
-    blocks = Covariances(matrices, factors, log_dets, np.zeros(len(factors), np.uint8))
-    return Mixture.of(family, weights, means, blocks)
+    factored = Covariances(matrices, factors, log_dets, np.zeros(len(factors), np.uint8))
+    return Mixture.of(family, weights, means, factored)
 
 
 def checksum(estimator: Any) -> int:

@@ -18,11 +18,15 @@ from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from ..data import Source
-from ..fitting import restarts
 from ..fitting.classic_starts import CLASSIC_STARTS
-from ..fitting.em import Fit
 from ..fitting.floor import auto_floor
-from ..kernels import Array, Rows
+from ..fitting.loop import restarts
+from ..fitting.loop.em import Fit
+from ..kernels import (
+    Array,
+    Rows,
+    goals,
+)
 from ..model.families import family_named
 from ..model.validation import check_model_size
 from .attributes import read_mixture, write_mixture
@@ -64,6 +68,16 @@ def all_or_nothing(estimator: Any) -> Iterator[None]:
         raise
 
 
+def warn_of_fall(stacklevel: int) -> None:
+    warnings.warn(
+        "The objective fell by more than rounding, so the fit stopped and kept its best model. A "
+        "covariance is probably too ill-conditioned. Raise eigenvalue_floor, or use fewer "
+        "components.",
+        ConvergenceWarning,
+        stacklevel=stacklevel,
+    )
+
+
 def _keeping_known_labels(predict: Callable[[Rows], Array], rows: Rows) -> Array:
     found = predict(rows)
     return found if rows.labels is None else np.where(rows.labels < 0, found, rows.labels)
@@ -84,12 +98,12 @@ class FastMixture(Scoring):
 
     def _check_size(self, source: Source) -> None:
         n_components, d = int(self.n_components), source.n_features
-        n_values = math.prod(family_named(self.covariance_type).block_shape(n_components, d))
+        n_values = math.prod(family_named(self.covariance_type).layout.shape(n_components, d))
         check_model_size(n_components, d, max(n_values, n_components * d))
-        if source.survey.n_rows < max(n_components, 2):
+        if source.summary.n_rows < max(n_components, 2):
             raise ValueError(
                 f"Expected n_samples >= n_components but got n_components = {n_components}, "
-                f"n_samples = {source.survey.n_rows}. Rows of weight 0 do not count, and a "
+                f"n_samples = {source.summary.n_rows}. Rows of weight 0 do not count, and a "
                 "minimum of 2 is required."
             )
         if self._resumes and np.shape(self.means_)[1] != d:
@@ -117,14 +131,14 @@ class FastMixture(Scoring):
         if self._resumes:
             return options._replace(n_init=1, before=self.lower_bound_)
         is_searched = is_auto(self.init_params) and getattr(self, "means_init", None) is None
-        return options._replace(is_searched=is_searched and accelerate)
+        return options._replace(has_default_start=is_searched and accelerate)
 
     def _reporter(self) -> restarts.Progress | None:
         return self._progress(self) if self.verbose else None
 
     def _record(self, fit: Fit) -> None:
-        self.converged_, self.n_iter_ = fit.converged, len(fit.objectives)
-        self.lower_bound_, self.lower_bounds_ = fit.objective, fit.objectives
+        self.converged_, self.n_iter_ = bool(fit.converged), len(fit.objectives)
+        self.lower_bound_, self.lower_bounds_ = float(fit.objective), fit.objectives.tolist()
         self.empty_ = np.array(fit.empty)
 
     def _fit(self, X: Any, sample_weight: Any, labels: Any = None) -> Source:
@@ -135,7 +149,9 @@ class FastMixture(Scoring):
                 self._check_resumable()
             fit = self._learn(source, check_random_state(self.random_state))
             self._record(fit)
-        if not fit.converged and self.max_iter > 0:
+        if fit.fell:
+            warn_of_fall(stacklevel=5)
+        elif not fit.converged and self.max_iter > 0:
             warnings.warn(
                 # Callers of scikit-learn filter on this text.
                 "Best performing initialization did not converge. Try different init parameters, "
@@ -156,7 +172,7 @@ class FastMixture(Scoring):
         source = self._checked_fit(X, **arguments)
         if not want_labels:
             return None
-        predict = self._per_row(source, "labels", self._gaussians())
+        predict = self._per_row(source, goals.Labels(), self._gaussians())
         return source.map(functools.partial(_keeping_known_labels, predict))
 
     @_fit_context(prefer_skip_nested_validation=True)

@@ -8,15 +8,18 @@ from numpy.typing import ArrayLike
 from sklearn.mixture import _bayesian_mixture as stock
 
 from ..data import Source
-from ..fitting import priors, restarts
-from ..fitting.em import Fit
+from ..fitting.loop import restarts
+from ..fitting.loop.em import Fit
 from ..fitting.starts import first_statistics
-from ..fitting.variational import Posterior, Prior, Variational, heaviest_first
-from ..kernels import Array, Gaussians
+from ..fitting.variational import ConjugatePrior, Posterior, Variational, heaviest_first, priors
+from ..kernels import (
+    Array,
+    Gaussians,
+)
 from ..model import Statistics
 from ..model.families import Family, family_named
 from ..model.maximization import as_safeguards
-from ..model.validation import as_parameter
+from ..model.validation import as_parameter, check_weights_are_counts
 from .attributes import read_mixture, remembered, write_mixture
 from .base import AUTO, SHARED_CONSTRAINTS, FastMixture, is_auto
 
@@ -138,7 +141,7 @@ class BayesianGaussianMixture(FastMixture, stock.BayesianGaussianMixture):
         value = as_parameter(value, shape, name).reshape(family.public_shape(1, d))
         return family.checked(value, 1, d, "covariance_prior").matrices
 
-    def _prior(self, source: Source, family: Family, ridge: Array, clusters: Any) -> Prior:
+    def _prior(self, source: Source, family: Family, ridge: Array, clusters: Any) -> ConjugatePrior:
         """The prior for these rows. ``clusters`` makes a rough fit, if one is needed."""
         d, freedom, mean = source.n_features, self.degrees_of_freedom_prior, self.mean_prior
         if freedom is not None and freedom <= d - 1:
@@ -146,10 +149,10 @@ class BayesianGaussianMixture(FastMixture, stock.BayesianGaussianMixture):
                 f"The parameter 'degrees_of_freedom_prior' should be greater than {d - 1}, "
                 f"but got {freedom:.3f}."
             )
-        mean = np.array(source.survey.means) if mean is None else as_parameter(mean, (d,), "means")
+        mean = np.array(source.summary.means) if mean is None else as_parameter(mean, (d,), "means")
         mean_precision = 1.0
         if is_auto(self.covariance_prior) and self._resumes:  # or the objective would shift
-            covariance = np.reshape(self.covariance_prior_, family.block_shape(1, d))
+            covariance = np.reshape(self.covariance_prior_, family.layout.shape(1, d))
             mean_precision = self.mean_precision_prior_
         elif is_auto(self.covariance_prior):
             covariance, mean_precision = priors.within_clusters(clusters(), family, mean, ridge)
@@ -161,20 +164,29 @@ class BayesianGaussianMixture(FastMixture, stock.BayesianGaussianMixture):
             mean_precision = self.mean_precision_prior or 1.0
         is_process = self.weight_concentration_prior_type == "dirichlet_process"
         concentration = self.weight_concentration_prior or 1 / self.n_components
-        return Prior(is_process, concentration, mean, mean_precision, freedom or d, covariance)
+        return ConjugatePrior(
+            is_process, concentration, mean, mean_precision, freedom or d, covariance
+        )
 
     def _posterior(self) -> Posterior:
         mixture = read_mixture(self)
+        concentration = np.asarray(self.weight_concentration_, float)
         return Posterior(
-            mixture, self.weight_concentration_, self.mean_precision_, self.degrees_of_freedom_
+            mixture,
+            tuple(concentration) if concentration.ndim == 2 else concentration,
+            np.asarray(self.mean_precision_, float),
+            np.array(self.degrees_of_freedom_, float, ndmin=1),
         )
 
     def _learn(self, source: Source, rng: np.random.RandomState) -> Fit:
         family, floor = family_named(self.covariance_type), self.eigenvalue_floor
+        check_weights_are_counts(
+            source.total_weight, source.summary.n_rows, "BayesianGaussianMixture"
+        )
         default_floor = functools.cache(lambda: self._default_floor(source))
         if is_auto(floor):
             floor = default_floor() if self.reg_covar is None else 0.0
-        guards = as_safeguards(source.n_features, floor, 0.0, self.reg_covar or 0.0)
+        guards = as_safeguards(source.n_features, floor, self.reg_covar or 0.0)
         problem, ridge = (
             (source, family, int(self.n_components), default_floor),
             guards.floor + guards.ridge,
@@ -188,7 +200,7 @@ class BayesianGaussianMixture(FastMixture, stock.BayesianGaussianMixture):
             ready.append(draw())
             return ready[0]
 
-        learner = Variational(family, self._prior(source, family, ridge, clusters), ridge)
+        learner = Variational(source, family, self._prior(source, family, ridge, clusters), ridge)
 
         def start() -> Posterior:
             if self._resumes:
@@ -198,22 +210,32 @@ class BayesianGaussianMixture(FastMixture, stock.BayesianGaussianMixture):
                 statistics = heaviest_first(statistics)
             return learner.maximize(statistics, None)
 
-        fit = restarts.fit(learner, source, start, self._options(), self._reporter())
+        fit = restarts.fit(learner, start, self._options(), self._reporter())
         self._write(learner.prior, fit.model)
         self.eigenvalue_floor_ = guards.floor
         return fit
 
-    def _write(self, prior: Prior, posterior: Posterior) -> None:
+    def _write(self, prior: ConjugatePrior, posterior: Posterior) -> None:
         write_mixture(self, posterior.mixture, np.float64)
         self.weight_concentration_ = posterior.concentration
         self.mean_precision_ = posterior.mean_precision
-        self.degrees_of_freedom_ = posterior.degrees_of_freedom
+        freedom = posterior.degrees_of_freedom
+        self.degrees_of_freedom_ = float(freedom[0]) if self.covariance_type == "tied" else freedom
         self.weight_concentration_prior_ = prior.concentration
-        self.mean_prior_, self.mean_precision_prior_ = prior.mean, prior.mean_precision
+        self.mean_prior_, self.mean_precision_prior_ = prior.mean, float(prior.mean_precision)
         self.degrees_of_freedom_prior_ = prior.degrees_of_freedom
         axes = {"diag": (0, 0), "spherical": (0, 0, 0)}.get(self.covariance_type, (0,))
         self.covariance_prior_ = prior.covariance[axes].copy()
 
     @remembered
     def _gaussians(self) -> Gaussians:
-        return self._posterior().gaussians
+        return self._posterior().density
+
+    def _scored_density(self) -> Gaussians:
+        """That of `mixture_`, since the expected log densities do not integrate to 1."""
+        return _mixture_density(self)
+
+
+@remembered
+def _mixture_density(estimator: Any) -> Gaussians:
+    return read_mixture(estimator).density

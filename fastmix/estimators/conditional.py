@@ -14,12 +14,20 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ..data import open_source
 from ..fitting.conditional import Pairs, Settings, fit_conditional, fit_joint
-from ..kernels import Array, Gaussians, Rows
-from ..model.conditional import Conditional, Experts, covariances_of, transposed
+from ..fitting.conditional.learner import Solver
+from ..kernels import (
+    FULL,
+    Array,
+    Engine,
+    Gaussians,
+    Rows,
+    transposed,
+)
+from ..model.conditional import Conditional, Experts, covariances_of
 from ..model.prediction import Predictor
 from ..model.sampling import generator
 from ..model.validation import as_table, check_model_size
-from .base import AUTO, NOT_NEGATIVE, SHARED_CONSTRAINTS, all_or_nothing, is_auto
+from .base import AUTO, NOT_NEGATIVE, SHARED_CONSTRAINTS, all_or_nothing, is_auto, warn_of_fall
 
 _COUNT = Interval(Integral, 1, None, closed="left")
 _DEFAULT_STARTS = 10
@@ -29,7 +37,9 @@ _CEM_OPTIONS = {"solver": "lbfgs", "gate_penalty": 10.0, "expert_penalty": "auto
 
 def _as_inputs(X: Any, sample_weight: Any = None) -> tuple[Rows, Any]:
     """The rows of ``X``, which is not copied, and what scikit-learn reads their names from."""
-    source = open_source(np.asarray(X) if isinstance(X, np.memmap) else X, sample_weight)
+    source = open_source(
+        np.asarray(X) if isinstance(X, np.memmap) else X, sample_weight=sample_weight
+    )
     if source.rows is None:
         raise ValueError(
             "ConditionalMixture does not take chunks, Dask collections or large HDF5 or Zarr "
@@ -126,7 +136,7 @@ class ConditionalMixture(MultiOutputMixin, RegressorMixin, BaseEstimator):
         n_components: int = 1,
         *,
         objective: str = "conditional",
-        solver: str = "lbfgs",
+        solver: Solver = "lbfgs",
         gate_penalty: float = 10.0,
         expert_penalty: Any = "auto",
         eigenvalue_floor: float = 1e-6,
@@ -169,12 +179,12 @@ class ConditionalMixture(MultiOutputMixin, RegressorMixin, BaseEstimator):
         validate_data(self, template, y, skip_check_array=True)
         assert_all_finite(rows.X, input_name="X")
         Y, self.y_ndim_ = _as_outputs(y, len(rows.X))
-        pairs, n_components = Pairs(rows, Y, self.n_jobs), int(self.n_components)
+        pairs, n_components = Pairs(rows, Y, Engine(self.n_jobs).exact), int(self.n_components)
         check_model_size(n_components, pairs.n_features, n_components * pairs.n_features**2)
-        if pairs.survey.n_rows < max(n_components, 2):
+        if pairs.summary.n_rows < max(n_components, 2):
             raise ValueError(
                 f"A fit of {n_components} components needs at least {max(n_components, 2)} rows of "
-                f"positive weight, but n_samples = {pairs.survey.n_rows}."
+                f"positive weight, but n_samples = {pairs.summary.n_rows}."
             )
         return pairs
 
@@ -204,7 +214,9 @@ class ConditionalMixture(MultiOutputMixin, RegressorMixin, BaseEstimator):
             self.expert_precisions_cholesky_ = transposed(experts.factors).copy()
             self.lower_bounds_, self.lower_bound_ = result.objectives, result.objectives[-1]
             self.converged_, self.n_iter_ = result.converged, len(result.objectives)
-        if not self.converged_:
+        if result.fell:
+            warn_of_fall(stacklevel=4)
+        elif not self.converged_:
             message = f"The fit did not converge in max_iter={self.max_iter} iterations."
             warnings.warn(f"{message} Raise max_iter or tol.", ConvergenceWarning, stacklevel=3)
         return self
@@ -215,7 +227,7 @@ class ConditionalMixture(MultiOutputMixin, RegressorMixin, BaseEstimator):
         factors = transposed(self.gate_precisions_cholesky_)
         noise = transposed(self.expert_precisions_cholesky_)
         return Conditional(
-            Gaussians("full", self.gate_log_amplitudes_, self.gate_means_, factors),
+            Gaussians(FULL, self.gate_log_amplitudes_, self.gate_means_, factors),
             Experts(self.expert_intercepts_, self.expert_coefs_, noise),
         )
 
@@ -230,7 +242,10 @@ class ConditionalMixture(MultiOutputMixin, RegressorMixin, BaseEstimator):
         return covariances_of(self._model.experts.factors)
 
     def _ask(self, X: Any) -> tuple[Predictor, Array]:
-        predictor, (rows, template) = Predictor(self._model, self.n_jobs), _as_inputs(X)
+        predictor, (rows, template) = (
+            Predictor(self._model, Engine(self.n_jobs).exact),
+            _as_inputs(X),
+        )
         validate_data(self, template, reset=False, skip_check_array=True)
         assert_all_finite(rows.X, input_name="X")
         return predictor, rows.X

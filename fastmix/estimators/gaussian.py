@@ -1,7 +1,6 @@
 """The maximum-likelihood estimator."""
 
 import functools
-import math
 from collections.abc import Mapping
 from numbers import Real
 from typing import Any, ClassVar, Self
@@ -12,18 +11,23 @@ from sklearn.mixture import _gaussian_mixture as stock
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from ..data import Source
-from ..fitting import restarts
-from ..fitting.em import Fit
-from ..fitting.learner import MaximumLikelihood
+from ..fitting import criteria
+from ..fitting.loop import restarts
+from ..fitting.loop.em import Fit
+from ..fitting.loop.learner import MaximumLikelihood
 from ..fitting.online import Stream
 from ..fitting.starts import Given, first_mixture, first_statistics
-from ..kernels import Array, Gaussians
+from ..kernels import (
+    Array,
+    Engine,
+    Gaussians,
+    goals,
+)
 from ..model import Mixture
 from ..model.families import FAMILIES, family_named
-from ..model.families.fixed_shape import as_shapes
 from ..model.frozen import as_frozen, count_free_parameters
-from ..model.maximization import ON_EMPTY, Maximizer, as_safeguards
-from ..model.validation import as_mixing_weights, as_parameter
+from ..model.maximization import ON_EMPTY, Maximizer, OnEmpty, as_penalty, as_safeguards
+from ..model.validation import as_mixing_weights, as_parameter, check_weights_are_counts
 from .attributes import read_mixture, remembered, write_mixture
 from .base import NOT_NEGATIVE, SHARED_CONSTRAINTS, is_auto
 from .streaming import Streaming
@@ -133,7 +137,7 @@ class GaussianMixture(Streaming, stock.GaussianMixture):
         reg_covar: float | None = None,
         covariance_shape: ArrayLike | None = None,
         min_scale: float | None = None,
-        on_empty: str = "reseed",
+        on_empty: OnEmpty = "reseed",
         init_params: Any = "auto",
         tol: float | str = "auto",
         accelerate: bool | str = "auto",
@@ -227,24 +231,18 @@ class GaussianMixture(Streaming, stock.GaussianMixture):
         if is_auto(floor):
             is_guarded = self.reg_covar is not None or self.penalty or self.min_scale
             floor = 0.0 if is_guarded else default_floor()
-        if family.name != "fixed_shape" and (shape is not None or self.min_scale is not None):
-            raise ValueError(
-                "covariance_shape and min_scale need covariance_type='fixed_shape', "
-                f"not {family.name!r}."
-            )
         has_shape_for_each = np.asarray(shape).shape[:-2] == (self.n_components,)
         if has_shape_for_each and n_components < self.n_components:
             raise ValueError(
                 f"Components were dropped. Give covariance_shape for the {n_components} left."
             )
         return Maximizer(
-            family,
-            as_safeguards(d, floor, self.penalty or 0.0, self.reg_covar or 0.0),
-            None if shape is None else as_shapes(shape, n_components, d),
-            self.min_scale or 0.0,
+            family.configured(n_components, d, covariance_shape=shape, min_scale=self.min_scale),
+            as_safeguards(d, floor, self.reg_covar or 0.0),
+            as_penalty(family, d, self.penalty or 0.0),
             self.on_empty,
             as_frozen(self.frozen, family, n_components),
-            self.n_jobs,
+            Engine(self.n_jobs),
         )
 
     def _given(self, maximizer: Maximizer, d: int) -> Given:
@@ -281,38 +279,46 @@ class GaussianMixture(Streaming, stock.GaussianMixture):
         maximizer = self._maximizer(default_floor, n_components, source.n_features)
         start = functools.partial(self._start, source, maximizer, default_floor, rng)
         fit = restarts.fit(
-            MaximumLikelihood(maximizer), source, start, self._options(), self._reporter()
+            MaximumLikelihood(source, maximizer), start, self._options(), self._reporter()
         )
-        self._write(fit.model, maximizer, source.is_single)
-        self._stream = Stream(source.survey.n_rows, source.total_weight)
+        self._write(fit.model, maximizer, source.is_float32)
+        self._stream = Stream(source.summary.n_rows, source.total_weight)
         return fit
 
-    def _write(self, mixture: Mixture, maximizer: Maximizer, is_single: bool) -> None:
-        write_mixture(self, mixture, np.float32 if is_single else np.float64)
+    #: Whether covariances that float32 cannot hold stay float64, even for float32 rows.
+    _widens_covariances = True
+
+    def _write(self, mixture: Mixture, maximizer: Maximizer, is_float32: bool) -> None:
+        write_mixture(
+            self, mixture, np.float32 if is_float32 else np.float64, self._widens_covariances
+        )
         self.eigenvalue_floor_ = maximizer.safeguards.floor
         self.floored_ = np.array(mixture.floored)
 
     @remembered
     def _gaussians(self) -> Gaussians:
-        return read_mixture(self).gaussians
+        return read_mixture(self).density
 
     def _n_parameters(self) -> int:
         family, (n_components, d) = family_named(self.covariance_type), np.shape(self.means_)
         frozen = as_frozen(self.frozen, family, n_components)
         return count_free_parameters(family, n_components, d, frozen)
 
+    def _criterion(self, name: str, X: ArrayLike, sample_weight: ArrayLike | None) -> float:
+        totals = self._totals(X, sample_weight, certainty=name == "icl")
+        check_weights_are_counts(float(totals["weight"]), int(totals["n_rows"]), name)
+        return float(criteria.scores(self._n_parameters(), totals)[name])
+
     def bic(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The Bayesian information criterion on ``X`` (n, d). Lower is better.
 
         With ``sample_weight`` (n,), the number of rows is the sum of the weights.
         """
-        weight, log_likelihood, _ = self._totals(X, sample_weight)
-        return self._n_parameters() * math.log(weight) - 2 * log_likelihood
+        return self._criterion("bic", X, sample_weight)
 
     def aic(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Akaike's information criterion on ``X`` (n, d). Lower is better."""
-        _, log_likelihood, _ = self._totals(X, sample_weight)
-        return 2 * self._n_parameters() - 2 * log_likelihood
+        return self._criterion("aic", X, sample_weight)
 
     def icl(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The integrated completed likelihood on ``X`` (n, d). Lower is better.
@@ -320,8 +326,7 @@ class GaussianMixture(Streaming, stock.GaussianMixture):
         It is `bic` less twice the sum of the log of each row's largest responsibility, so it
         prefers components that are well apart.
         """
-        weight, log_likelihood, certainty = self._totals(X, sample_weight, "certainty")
-        return self._n_parameters() * math.log(weight) - 2 * (log_likelihood + certainty)
+        return self._criterion("icl", X, sample_weight)
 
     def impute(self, X: ArrayLike) -> Array:
         """A copy of ``X`` with each NaN replaced by its mean given the rest of its row.
@@ -334,7 +339,7 @@ class GaussianMixture(Streaming, stock.GaussianMixture):
         -------
         ndarray of shape (n, d)
         """
-        return self._score_rows(X, "imputed")
+        return self._score_rows(X, goals.Imputed())
 
     def __sklearn_tags__(self) -> Any:
         # Past scikit-learn's class, which cannot read an array as init_params.

@@ -4,7 +4,10 @@ from typing import Any
 
 from tqdm.auto import tqdm
 
-from ..fitting.em import Fit
+from ..fitting.loop.em import Fit
+from ..kernels import (
+    Array,
+)
 
 
 class Bar:
@@ -17,7 +20,7 @@ class Bar:
         title = "EM" if self._n_init == 1 else f"EM, start {restart + 1} of {self._n_init}"
         self._bar = tqdm(total=self._max_iter, desc=title)
 
-    def step(self, objectives: list[float]) -> None:
+    def step(self, objectives: list[Array]) -> None:
         self._bar.set_postfix_str(f"lower bound {objectives[-1]:.6g}", refresh=False)
         self._bar.update()
 
@@ -35,10 +38,10 @@ class Lines:
     def begin(self, restart: int) -> None:
         self._estimator._print_verbose_msg_init_beg(restart)
 
-    def step(self, objectives: list[float]) -> None:
+    def step(self, objectives: list[Array]) -> None:
         change = objectives[-1] - (objectives[-2] if len(objectives) > 1 else -float("inf"))
         self._estimator._print_verbose_msg_iter_end(len(objectives), change)
 
     def end(self, fit: Fit) -> None:
-        if fit.objectives:
-            self._estimator._print_verbose_msg_init_end(fit.objective, fit.converged)
+        if fit.objectives.size:
+            self._estimator._print_verbose_msg_init_end(float(fit.objective), bool(fit.converged))

@@ -19,10 +19,14 @@ from ..fitting.candidates import Candidate
 from ..fitting.criteria import CRITERIA, INFORMATION_CRITERIA
 from ..fitting.floor import auto_floor
 from ..fitting.selection import Selection, hold_out, ranked
-from ..kernels import Array, quiet_blas
+from ..kernels import (
+    Array,
+    quiet_blas,
+)
 from ..model import Mixture
 from ..model.families import CODES, FAMILIES
 from ..model.sampling import generator
+from ..model.validation import check_weights_are_counts
 from .attributes import write_mixture
 from .gaussian import GaussianMixture
 
@@ -207,11 +211,8 @@ class MixtureSearch(DensityMixin, BaseEstimator):
         simplest = self._estimator(1, "spherical")
         source = simplest._open(X, True, sample_weight)
         simplest._check_size(source)
-        if self.criterion in ("bic", "icl") and source.total_weight < 2:
-            raise ValueError(
-                f"sample_weight sums to {source.total_weight:.3g}, which {self.criterion!r} takes "
-                "for the number of rows. Scale the weights so that their sum is that number."
-            )
+        if self.criterion in INFORMATION_CRITERIA:
+            check_weights_are_counts(source.total_weight, source.summary.n_rows, self.criterion)
         with (
             quiet_blas(source.n_features),
             tqdm(desc="Candidates", disable=not self.verbose) as bar,

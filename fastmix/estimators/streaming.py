@@ -9,9 +9,12 @@ from sklearn.base import _fit_context
 from sklearn.utils import check_random_state
 
 from ..data import Source
-from ..data.blocks import is_empty
+from ..data.batches import is_empty
 from ..fitting import online
-from ..kernels import Array, quiet_blas
+from ..kernels import (
+    Array,
+    quiet_blas,
+)
 from .attributes import checksum, read_mixture
 from .base import FastMixture, all_or_nothing
 from .fallback import needs_stock_loop, not_in_stock_loop
@@ -92,7 +95,7 @@ class Streaming(FastMixture):
             fit, stream = online.update(
                 maximizer, source, mixture, self._stream, self.forgetting or 0.0
             )
-        is_single = source.is_single if is_first else self._dtype is np.float32
-        self._write(fit.model, maximizer, is_single)
+        is_float32 = source.is_float32 if is_first else self._dtype is np.float32
+        self._write(fit.model, maximizer, is_float32)
         self._record(fit)
         self._stream = stream

@@ -8,18 +8,21 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from ..data import InMemory, Source
-from ..kernels import Array, Request
+from ..kernels import (
+    FULL,
+    Array,
+)
 from ..model import Mixture, Statistics
 from ..model.expectation import expect
 from ..model.families import Family, family_named
 from ..model.frozen import count_free_parameters
 from ..model.maximization import Maximizer, find_empty
 from ..model.splitting import reseed, split_off
-from ..model.statistics import KINDS
-from . import criteria, restarts
+from . import criteria
 from .collapse import Yardstick
-from .em import Fit
-from .learner import MaximumLikelihood
+from .loop import restarts
+from .loop.em import Fit
+from .loop.learner import MaximumLikelihood
 from .search import search
 
 #: What ends one candidate and not the search. LinAlgError is a ValueError.
@@ -38,7 +41,7 @@ class Candidate:
     error: str = ""
     #: The rows that `fit` has seen.
     n_rows: int = 0
-    scores: dict[str, float] = dataclasses.field(default_factory=dict)
+    scores: dict[str, Array] = dataclasses.field(default_factory=dict)
     is_collapsed: bool = False
     #: The criterion, with no credit for collapse.
     value: float = math.inf
@@ -65,7 +68,7 @@ class Candidate:
             self.error = str(error)
 
     def run(self, source: Source, start: Mixture, options: restarts.Options) -> Fit[Mixture]:
-        return restarts.fit(MaximumLikelihood(self.maximizer), source, lambda: start, options)
+        return restarts.fit(MaximumLikelihood(source, self.maximizer), lambda: start, options)
 
 
 @dataclasses.dataclass
@@ -84,7 +87,7 @@ class Pool:
         self._yardstick = Yardstick(self.sample.rows, self.floor)
 
     def widened(self, candidate: Candidate, mixture: Mixture) -> Mixture | None:
-        return self._yardstick.widened(mixture, candidate.maximizer.safeguards)
+        return self._yardstick.widened(mixture, candidate.maximizer)
 
     def searched(self, family: Family, n_components: int) -> Iterator[Statistics]:
         """New starts, as GaussianMixture finds them."""
@@ -94,10 +97,10 @@ class Pool:
 
     def lent(self, lender: Candidate, family: Family) -> Statistics:
         """A fit's own clusters as a start for any family."""
-        gaussians = lender.mixture.gaussians
-        if KINDS[family.form] != KINDS[gaussians.form]:
+        gaussians = lender.mixture.density
+        if family.layout.kind != gaussians.layout.kind:
             gaussians = gaussians.as_full()
-        return expect(self.sample.reduce, gaussians, Request(n_jobs=self.sample.n_jobs), self.floor)
+        return expect(self.sample, gaussians, floor=self.floor)
 
     def grown(self, smaller: Candidate, n_components: int) -> Statistics:
         """A smaller fit with components split in two, drawn by their weights."""
@@ -109,9 +112,11 @@ class Pool:
     def _merit(self, candidate: Candidate, fit: Fit[Mixture]) -> float:
         wide = self.widened(candidate, fit.model)
         if wide is None:
-            return fit.objective
-        weight, log_likelihood, _ = criteria.totals(self.sample, [wide])[0]
-        return (log_likelihood - candidate.maximizer.penalty_term(wide)) / weight
+            return float(fit.objective)
+        (totals,) = criteria.totals(self.sample, [wide])
+        return float(
+            (totals["log_likelihood"] + candidate.maximizer.log_prior(wide)) / totals["weight"]
+        )
 
     def _best_first(self, candidate: Candidate, fits: list[Fit[Mixture]]) -> list[Fit[Mixture]]:
         return fits if len(fits) < 2 else sorted(fits, key=lambda fit: -self._merit(candidate, fit))
@@ -119,9 +124,9 @@ class Pool:
     def _first_mixture(self, candidate: Candidate, start: Statistics) -> Mixture:
         is_empty, rough = find_empty(start.counts), None
         start = reseed(start, is_empty, ~is_empty)
-        if candidate.family.form == "full":  # spares an iterative M-step from converging
+        if candidate.family.layout is FULL:  # spares an iterative M-step from converging
             guards = candidate.maximizer.safeguards._replace(floor=self.floor)
-            rough = Maximizer(family_named("full"), guards)(start)
+            rough = Maximizer(family_named("full"), guards, candidate.maximizer.prior)(start)
         return candidate.maximizer(start, rough)
 
     def _trial(self, candidate: Candidate, start: Statistics) -> Fit[Mixture]:

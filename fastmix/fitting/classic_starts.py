@@ -8,10 +8,18 @@ from scipy.optimize import linear_sum_assignment
 from sklearn.cluster import KMeans, kmeans_plusplus
 
 from ..data import Source
-from ..kernels import Array, Rows, openmp_limit, quiet_blas
+from ..kernels import (
+    POOLED,
+    Array,
+    Engine,
+    Layout,
+    Rows,
+    openmp_limit,
+    quiet_blas,
+)
 from ..model import Statistics
+from ..model.expectation import assigned
 from ..model.sampling import generator
-from ..model.statistics import assigned, outer_sums
 from ..model.validation import slices
 
 CLASSIC_STARTS = ("kmeans", "k-means++", "random", "random_from_data")
@@ -27,74 +35,80 @@ def _complete_rows(source: Source, n_components: int, rng: np.random.RandomState
     X, weights = rows.X, rows.weights
     if weights is not None and not weights.all():
         X, weights = X[weights > 0], weights[weights > 0]
-    if rows.has_holes:
-        X = np.where(np.isnan(X), source.survey.means, X)
+    if rows.has_missing:
+        X = np.where(np.isnan(X), source.summary.means, X)
     return Rows(X, weights)
 
 
 def _at_random(
-    rows: Rows, n_components: int, form: str, rng: np.random.RandomState, n_jobs: int | None
+    rows: Rows, n_components: int, layout: Layout, rng: np.random.RandomState, engine: Engine
 ) -> Statistics:
     parts = []
     for part in slices(np.broadcast_to(0.0, (len(rows.X), n_components))):
         given = rng.uniform(size=(len(rows.X[part]), n_components))
         given /= given.sum(axis=1, keepdims=True)
         weights = None if rows.weights is None else rows.weights[part]
-        parts.append(assigned(Rows(rows.X[part], weights, given=given), n_components, form, n_jobs))
+        parts.append(
+            assigned(
+                Rows(rows.X[part], weights, responsibilities=given), n_components, layout, engine
+            )
+        )
     return sum(parts[1:], parts[0])
 
 
-def _at_rows(rows: Rows, chosen: Array, form: str) -> Statistics:
-    start = assigned(Rows(rows.X[chosen], labels=np.arange(len(chosen))), len(chosen), form)
-    if form != "tied":
+def _at_rows(rows: Rows, chosen: Array, layout: Layout) -> Statistics:
+    start = assigned(
+        Rows(rows.X[chosen], labels=np.arange(len(chosen))), len(chosen), layout, Engine()
+    )
+    if not layout.is_pooled:
         return start
     # scikit-learn's first tied scatter is that of all the other rows about the origin.
-    others = np.ones(len(rows.X)) if rows.weights is None else rows.weights.copy()
+    others = rows.weights_or_ones.copy()
     others[chosen] = np.maximum(others[chosen] - 1, 0)
-    return Statistics.of("pooled", start.counts, start.means, outer_sums("pooled", others, rows.X))
+    return Statistics.of(POOLED, start.counts, start.means, POOLED.outer(others, rows.X))
 
 
 def classic_start(
-    method: str, source: Source, n_components: int, form: str, rng: np.random.RandomState
+    method: str, source: Source, n_components: int, layout: Layout, rng: np.random.RandomState
 ) -> Statistics:
-    """Statistics of the kind that ``form`` needs, for the first M-step."""
-    rows, n_jobs = _complete_rows(source, n_components, rng), source.n_jobs
+    """Statistics of the kind that ``layout`` needs, for the first M-step."""
+    rows, engine = _complete_rows(source, n_components, rng), source.engine
     X, weights = rows.X, rows.weights
     if method == "random":
-        return _at_random(rows, n_components, form, rng, n_jobs)
+        return _at_random(rows, n_components, layout, rng, engine)
     one_blas_thread = quiet_blas(X.size // _VALUES_PER_WIDTH)
     if method == "kmeans":
-        with openmp_limit(n_jobs), one_blas_thread:
+        with openmp_limit(engine.n_jobs), one_blas_thread:
             kmeans = KMeans(n_components, n_init=1, random_state=rng).fit(X, sample_weight=weights)
-        return assigned(Rows(X, weights, kmeans.labels_), n_components, form, n_jobs)
+        return assigned(Rows(X, weights, kmeans.labels_), n_components, layout, engine)
     if method == "k-means++":
         with one_blas_thread:
             _, chosen = kmeans_plusplus(X, n_components, sample_weight=weights, random_state=rng)
     else:
         chances = None if weights is None else weights / rows.total_weight
         chosen = rng.choice(len(X), n_components, replace=False, p=chances)
-    return _at_rows(rows, chosen, form)
+    return _at_rows(rows, chosen, layout)
 
 
-def _labelled_block(
-    n_components: int, form: str, means: Array, n_jobs: int | None, rows: Rows
+def _labelled_batch(
+    n_components: int, layout: Layout, means: Array, engine: Engine, rows: Rows
 ) -> Statistics:
     def filled(part: slice) -> Rows:
-        X, weights, labels = rows.X[part], rows.weights, rows.labels
-        return Rows(
-            np.where(np.isnan(X), means, X),
-            None if weights is None else weights[part],
-            None if labels is None else labels[part],
-        )
+        some = rows.take(part)
+        return some.replace(np.where(np.isnan(some.X), means, some.X))
 
-    parts = map(filled, slices(rows.X)) if rows.has_holes else [rows]
-    return functools.reduce(operator.add, (assigned(p, n_components, form, n_jobs) for p in parts))
+    parts = map(filled, slices(rows.X)) if rows.has_missing else [rows]
+    return functools.reduce(
+        operator.add, (assigned(p, n_components, layout, engine) for p in parts)
+    )
 
 
-def labelled_statistics(source: Source, n_components: int, form: str, means: Array) -> Statistics:
+def labelled_statistics(
+    source: Source, n_components: int, layout: Layout, means: Array
+) -> Statistics:
     """Statistics of the rows that have labels, with ``means`` (d,) in place of missing values."""
     return source.reduce(
-        functools.partial(_labelled_block, n_components, form, means, source.n_jobs)
+        functools.partial(_labelled_batch, n_components, layout, means, source.engine)
     )
 
 

@@ -7,10 +7,17 @@ as with a constant or repeated column, is a fact about the data and is no collap
 
 import numpy as np
 
-from ..kernels import Array, Covariances, Rows, Safeguards
+from ..kernels import (
+    DIAGONAL,
+    POOLED,
+    Array,
+    Covariances,
+    Rows,
+    Safeguards,
+)
 from ..model import Mixture
-from ..model.families import Family, Problem, family_named
-from ..model.statistics import outer_sums
+from ..model.families import Family, Update, family_named
+from ..model.maximization import Maximizer
 from .floor import RELATIVE_FLOOR
 
 # A direction is flat when the safeguards make up this much of its variance. The rows as a whole
@@ -20,29 +27,35 @@ _FLAT_COMPONENT, _FLAT_DATA = 0.99, 0.5
 _ROUNDING = 1e-12
 
 
-def _least_variances(mixture: Mixture, guards: Safeguards, ordinary: Array, n: float) -> Array:
+def _least_variances(mixture: Mixture, maximizer: Maximizer, ordinary: Array, n: float) -> Array:
     """The variance of each column that a component with no scatter would get, (K, d)."""
-    added = guards.ridge + guards.penalty / np.maximum(n * mixture.weights, 1e-12)[:, None]
+    guards, prior = maximizer.safeguards, maximizer.prior
+    penalty = 0.0 if prior is None else mixture.family.layout.diagonals(prior.scatter)
+    added = guards.ridge + penalty / np.maximum(n * mixture.weights, 1e-12)[:, None]
     least = np.maximum(guards.floor, added)
     return np.where(least > 0, least, _ROUNDING * ordinary)
 
 
 def _count_flat(family: Family, factors: Array, least: Array, threshold: float) -> Array:
     roots = factors * np.sqrt(least)[:, None]
-    shares = roots[:, 0] ** 2 if family.is_diagonal else np.linalg.svd(roots, compute_uv=False) ** 2
+    shares = (
+        roots[:, 0] ** 2
+        if family.layout.is_diagonal
+        else np.linalg.svd(roots, compute_uv=False) ** 2
+    )
     return (shares > threshold).sum(axis=1)
 
 
 def _factored(family: Family, blocks: Array, floor: Array) -> Covariances:
     guards = Safeguards.none(len(floor))._replace(floor=floor)
-    return family.estimate(Problem(np.ones(len(blocks)), blocks, guards))
+    return family.estimate(Update(np.ones(len(blocks)), blocks, guards))
 
 
 def _between(mixture: Mixture) -> Array:
     """The covariance of the means, as one block."""
     offsets = mixture.means - mixture.weights @ mixture.means
-    kind = "diagonal" if mixture.family.is_diagonal else "pooled"
-    return outer_sums(kind, mixture.weights, offsets).sum(axis=0)
+    layout = DIAGONAL if mixture.family.layout.is_diagonal else POOLED
+    return layout.outer(mixture.weights, offsets).sum(axis=0)
 
 
 def _raised(matrices: Array, overall: Array, ordinary: Array) -> Array:
@@ -81,26 +94,30 @@ class Yardstick:
         n_rows = np.round(mixture.weights * max(self._total_weight, self._n_rows))
         return mixture.means.shape[1] + 1 - n_rows.clip(1)
 
-    def widened(self, mixture: Mixture, guards: Safeguards) -> Mixture | None:
+    def widened(self, mixture: Mixture, maximizer: Maximizer) -> Mixture | None:
         """The mixture with its collapsed components widened, or None if it has none."""
-        family = family_named("diag" if mixture.family.is_diagonal else "full")
-        least = _least_variances(mixture, guards, self._ordinary, self._total_weight)
+        family = family_named("diag" if mixture.family.layout.is_diagonal else "full")
+        least = _least_variances(mixture, maximizer, self._ordinary, self._total_weight)
         floor, flat = least.min(axis=0), np.maximum(least, self._grain)
-        n_flat = _count_flat(family, mixture.blocks.factors, flat, _FLAT_COMPONENT)
+        n_flat = _count_flat(family, mixture.factored.factors, flat, _FLAT_COMPONENT)
         n_flat = np.maximum(n_flat, self._count_unspanned(mixture)) * (mixture.weights > 0)
         if not n_flat.any():
             return None
-        blocks = np.broadcast_to(mixture.blocks.matrices, family.block_shape(*least.shape)).copy()
+        blocks = np.broadcast_to(
+            mixture.factored.matrices, family.layout.shape(*least.shape)
+        ).copy()
         within = np.tensordot(mixture.weights, blocks, 1)
         overall = within + _between(mixture)
-        if not family.is_diagonal and self._n_rows <= len(floor):  # so few rows are always flat
+        if not family.layout.is_diagonal and self._n_rows <= len(
+            floor
+        ):  # so few rows are always flat
             overall *= np.eye(len(floor))
         whole = _factored(family, overall[None], floor)
         is_collapsed = n_flat > _count_flat(family, whole.factors, flat, _FLAT_DATA)
         if not is_collapsed.any():
             return None
         ordinary = np.maximum(
-            self._ordinary, within[0] if family.is_diagonal else within.diagonal()
+            self._ordinary, within[0] if family.layout.is_diagonal else within.diagonal()
         )
         blocks[is_collapsed] = _raised(blocks[is_collapsed], overall, ordinary)
         return Mixture.of(family, mixture.weights, mixture.means, _factored(family, blocks, floor))

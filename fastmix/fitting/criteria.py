@@ -1,37 +1,36 @@
 """The criteria by which mixtures are compared. Lower is better."""
 
 import functools
-import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from ..data import Source
-from ..kernels import Array, Gaussians, Rows
+from ..kernels import Array, Density, Engine, Rows
+from ..kernels.goals import Certainty
 from ..model import Mixture, expectation
+from ..model.expectation import Totals
 
 INFORMATION_CRITERIA = ("bic", "aic", "icl")
 CRITERIA = (*INFORMATION_CRITERIA, "heldout")
 
 
-def _totals(models: list[Gaussians], n_jobs: int | None, rows: Rows) -> Array:
-    return np.array([expectation.totals(g, "certainty", n_jobs, np.float64, rows) for g in models])
+def _totals(engine: Engine, densities: list[Density], rows: Rows) -> Totals:
+    each = [expectation.totals(engine, density, Certainty(), rows) for density in densities]
+    return Totals({name: np.array([totals[name] for totals in each]) for name in each[0]})
 
 
-def totals(source: Source, mixtures: Sequence[Mixture]) -> Array:
-    """Weight, log-likelihood and sum of log max r for each mixture, from one read of the rows."""
-    models = [mixture.gaussians for mixture in mixtures]
-    return source.reduce(functools.partial(_totals, models, source.n_jobs))
+def totals(source: Source, mixtures: Sequence[Mixture]) -> list[dict[str, Array]]:
+    """Each mixture's "weight", "log_likelihood" and "certainty", from one read of the rows."""
+    densities: list[Density] = [mixture.density for mixture in mixtures]
+    found = source.reduce(functools.partial(_totals, source.engine.exact, densities))
+    return [dict(zip(found, values)) for values in zip(*found.values())]
 
 
-def scores(n_free: int, weight: float, log_likelihood: float, certainty: float) -> dict[str, float]:
-    """Every criterion. "heldout" is the one to read if the rows were not used in the fit."""
-    deviance = -2 * log_likelihood
-    bic = deviance + n_free * math.log(weight)
-    return {
-        "log_likelihood": log_likelihood,
-        "bic": bic,
-        "aic": deviance + 2 * n_free,
-        "icl": bic - 2 * certainty,
-        "heldout": deviance,
-    }
+def scores(n_free: int, totals: Mapping[str, Array]) -> dict[str, Array]:
+    """Every criterion that the totals allow. "heldout" is for rows that the fit did not use."""
+    deviance = -2 * totals["log_likelihood"]
+    bic = deviance + n_free * np.log(totals["weight"])
+    icl = {"icl": bic - 2 * totals["certainty"]} if "certainty" in totals else {}
+    others = {"bic": bic, "aic": deviance + 2 * n_free, "heldout": deviance}
+    return {"log_likelihood": totals["log_likelihood"], **others, **icl}

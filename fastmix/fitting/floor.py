@@ -3,7 +3,10 @@
 import numpy as np
 
 from ..data import Source
-from ..kernels import Array, Rows
+from ..kernels import (
+    Array,
+    Rows,
+)
 
 #: The floor, as a multiple of a robust variance within clusters.
 RELATIVE_FLOOR = 1e-6
@@ -47,13 +50,13 @@ def auto_floor(source: Source, n_components: int, is_scale_free: bool) -> Array:
     steps = min(16 * n_components, size // 16)
     ladder = quantiles(sample, (np.arange(steps) + 0.5) / steps)
     magnitude = np.nan_to_num(np.abs(ladder[steps // 2]))
-    overall = source.survey.variances
+    overall = source.summary.variances
     variances = np.fmin(_local_spreads(ladder) ** 2, overall)
     is_varied = overall > np.square(1e-15 * magnitude)
     _check_range(ladder, variances)
     floor = RELATIVE_FLOOR * np.where(is_varied, variances, 1.0)
     # A mean is only as exact as the dtype that holds it.
-    floor = np.maximum(floor, np.square(magnitude * (6e-8 if source.is_single else 1e-15)))
+    floor = np.maximum(floor, np.square(magnitude * (6e-8 if source.is_float32 else 1e-15)))
     if is_scale_free:
         return floor
     varied = floor[is_varied] if is_varied.any() else floor.max(keepdims=True)

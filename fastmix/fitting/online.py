@@ -12,13 +12,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ..data import InMemory, Source
-from ..kernels import Array, Request, Rows
+from ..kernels import (
+    Array,
+)
 from ..model import Mixture, Statistics
 from ..model.expectation import expect
 from ..model.frozen import count_free_parameters
 from ..model.maximization import Maximizer, find_empty
-from ..model.statistics import KINDS
-from .em import Fit
+from .loop.em import Fit
 
 # The sum spans a share of the rows so far, and each span does the work of one EM step. A short span
 # gets further, but leaves noise in every parameter, so the share grows with their number.
@@ -39,7 +40,7 @@ class Stream(NamedTuple):
 
 def _rows_for_one(mixture: Mixture) -> int:
     """About the fewest rows that give a component a usable shape."""
-    return 4 * (4 if mixture.family.is_diagonal else mixture.means.shape[1] + 1)
+    return 4 * (4 if mixture.family.layout.is_diagonal else mixture.means.shape[1] + 1)
 
 
 def _span(mixture: Mixture, n_rows: int) -> float:
@@ -52,21 +53,15 @@ def _span(mixture: Mixture, n_rows: int) -> float:
 
 def _statistics_of(mixture: Mixture, weight: float, ridge: Array) -> Statistics:
     """The statistics of rows of this total weight that the mixture fits exactly."""
-    kind, counts = KINDS[mixture.family.form], weight * mixture.weights
-    blocks = mixture.blocks.matrices - (ridge if kind == "diagonal" else np.diag(ridge))
-    blocks = blocks * (weight if kind == "pooled" else counts[:, None, None])
-    return Statistics.of(kind, counts, mixture.means, blocks)
+    layout, counts = mixture.family.layout.scatter, weight * mixture.weights
+    covariances = mixture.factored.matrices - layout.from_diagonals(ridge[None])
+    return Statistics.of(layout, counts, mixture.means, covariances * layout.sizes(counts))
 
 
 def _recounted(statistics: Statistics, counts: Array) -> Statistics:
     """The same means and covariances, as if from other numbers of rows."""
-    before = statistics.counts
-    if statistics.kind == "pooled":
-        ratios = np.array([counts.sum() / before.sum()])
-    else:
-        ratios = np.divide(counts, before, out=np.zeros_like(counts), where=before > 0)
-    blocks = statistics.blocks * ratios[:, None, None]
-    return Statistics.of(statistics.kind, counts, statistics.means, blocks)
+    scatter = statistics.covariances * statistics.layout.sizes(counts)
+    return Statistics.of(statistics.layout, counts, statistics.means, scatter)
 
 
 def _added(past: Statistics, new: Statistics, least: float) -> Statistics:
@@ -85,7 +80,7 @@ def _portions(source: Source, mixture: Mixture, n_seen: int) -> Iterator[tuple[S
     """The rows for each step, and their number. They are drawn at random, so may come sorted."""
     rows = source.rows
     if rows is None:
-        yield source, source.survey.n_rows
+        yield source, source.summary.n_rows
         return
     left = np.arange(len(rows.X)) if rows.weights is None else np.flatnonzero(rows.weights)
     if len(left) < 1.5 * _span(mixture, n_seen) / _STEPS_PER_SPAN:
@@ -96,18 +91,15 @@ def _portions(source: Source, mixture: Mixture, n_seen: int) -> Iterator[tuple[S
         size = int(_span(mixture, n_seen) / _STEPS_PER_SPAN)
         chosen, left = np.split(left, [size if len(left) > 1.5 * size else len(left)])
         chosen.sort()  # for the cache
-        weights, labels = (None if a is None else a[chosen] for a in (rows.weights, rows.labels))
-        portion = Rows(rows.X[chosen], weights, labels, allow_missing=rows.allow_missing)
-        yield InMemory(portion, n_jobs=source.n_jobs), len(chosen)
+        yield InMemory(rows.take(chosen), engine=source.engine), len(chosen)
         n_seen += len(chosen)
 
 
 def _expect(portion: Source, whole: Source, mixture: Mixture, floor: Array) -> Statistics:
-    request = Request(n_jobs=whole.n_jobs)
     try:
-        return expect(portion.reduce, mixture.gaussians, request, floor)
+        return expect(portion, mixture.density, floor=floor)
     except ValueError:  # raised again from the whole batch, to give the user's row number
-        expect(whole.reduce, mixture.gaussians, request, floor)
+        expect(whole, mixture.density, floor=floor)
         raise
 
 
@@ -128,12 +120,15 @@ def update(
         fading = kept * math.exp(-n_rows / _span(mixture, n_seen))
         past, kept = _added(past.scaled(fading), new, least * (1 - forgetting)), 1.0
         n_seen, weight = n_seen + n_rows, weight + portion.total_weight
-        penalty = maximizer.penalty_term(mixture) / weight
+        penalty = -maximizer.log_prior(mixture) / weight
         objectives.append(new.log_likelihood / portion.total_weight - penalty)
         # Scaled to all of the rows, against which a penalty is weighed in a batch fit too.
         mixture = maximizer(past.scaled(weight / past.counts.sum()), mixture)
         was_dropped = len(mixture.empty) < len(empty)
+        if was_dropped:
+            maximizer = maximizer.without(maximizer.find_empty(past))
         empty = mixture.empty if was_dropped else empty | mixture.empty
         if was_dropped or mixture.weights[mixture.empty].any():  # or reseeded
             past = _statistics_of(mixture, past.counts.sum(), guards.ridge)
-    return Fit(mixture, objectives, False, empty), Stream(n_seen, weight, past)
+    no, history = np.array(False), np.array(objectives)
+    return Fit(mixture, history[-1], no, no, empty, past, history), Stream(n_seen, weight, past)

@@ -12,16 +12,20 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from ..data import InMemory, Source
-from ..kernels import Array, Rows, Safeguards
+from ..kernels import (
+    Array,
+    Safeguards,
+)
 from ..model import Mixture, Statistics
 from ..model.families import Family, family_named
 from ..model.maximization import Maximizer
 from ..model.validation import check_model_size
-from . import criteria, restarts
+from . import criteria
 from .candidates import Candidate, Pool
+from .loop import restarts
+from .loop.stopping import auto_tolerance
 from .search import search
 from .search.sample import Tail, Units, distinct
-from .stopping import auto_tolerance
 
 # The sample has this many rows for each parameter of the largest candidate, within these bounds.
 _ROWS_PER_PARAMETER, _LEAST_SAMPLE, _MOST_SAMPLE = 20, 4096, 65536
@@ -40,11 +44,7 @@ def hold_out(source: Source, fraction: float, rng: np.random.Generator) -> tuple
     assert rows.weights is not None
     n_held = min(math.ceil(fraction * len(rows.X)), len(rows.X) - 1)
     is_held = rng.permutation(len(rows.X)) < n_held
-    training, held = (
-        InMemory(Rows(rows.X[part], rows.weights[part], None, None, rows.allow_missing))
-        for part in (~is_held, is_held)
-    )
-    training.n_jobs = held.n_jobs = source.n_jobs
+    training, held = (InMemory(rows.take(part), source.engine) for part in (~is_held, is_held))
     return training, held
 
 
@@ -59,7 +59,7 @@ def ranked(candidates: Sequence[Candidate]) -> list[Candidate]:
 
 def _freest(candidates: Sequence[Candidate]) -> Family:
     """The cheapest family whose statistics can start all of these."""
-    return family_named("diag" if all(c.family.is_diagonal for c in candidates) else "full")
+    return family_named("diag" if all(c.family.layout.is_diagonal for c in candidates) else "full")
 
 
 def _sample_of(
@@ -68,16 +68,16 @@ def _sample_of(
     """Rows that stand for all, with enough unusual ones to show a rare cluster, and how many."""
     wanted = _ROWS_PER_PARAMETER * max(c.n_parameters for c in candidates)
     size = min(max(wanted, _LEAST_SAMPLE), _MOST_SAMPLE)
-    if source.survey.n_rows <= 2 * size:
+    if source.summary.n_rows <= 2 * size:
         rows = source.sample(2 * size, rng)
-        rows = distinct(rows, Units.of(rows, floor, True), False)
-        return InMemory(rows, n_jobs=source.n_jobs), source.survey.n_rows
-    uniform, family = InMemory(source.sample(size, rng), n_jobs=source.n_jobs), _freest(candidates)
+        rows = distinct(rows, Units.of(rows, floor, True))
+        return InMemory(rows, engine=source.engine), source.summary.n_rows
+    uniform, family = InMemory(source.sample(size, rng), engine=source.engine), _freest(candidates)
     start = search(uniform, family, candidates[-1].n_components, floor, rng, effort=0.0)
     guards = Safeguards.none(len(floor))._replace(floor=floor)
     rough = Maximizer(family, guards, on_empty="reseed")(start)
-    tail = Tail.find(source, uniform.rows, rough.gaussians, int(rng.integers(2**31)))
-    return tail.mixed_into(uniform.rows, source.n_jobs, False), size
+    tail = Tail.find(source, uniform.rows, rough.density, int(rng.integers(2**31)))
+    return tail.mixed_into(uniform.rows, source.engine), size
 
 
 def _is_past_the_turn(candidate: Candidate, refined: list[Candidate]) -> bool:
@@ -118,7 +118,7 @@ class Selection:
         self._check_any(fitted)
         on_sample = np.array([candidate.value for candidate in fitted])
         self.score(fitted, self.judge)
-        if self.pool.n_rows < self.source.survey.n_rows:
+        if self.pool.n_rows < self.source.summary.n_rows:
             self._refine(fitted, np.array([c.value for c in fitted]) - on_sample)
         return ranked(self.candidates)[0]
 
@@ -129,9 +129,9 @@ class Selection:
         handicapped = dict(zip(wide, found[len(candidates) :]))
         for candidate, totals in zip(candidates, found):
             n_free = candidate.n_parameters
-            candidate.scores = criteria.scores(n_free, *totals.tolist())
-            fair = criteria.scores(n_free, *handicapped.get(candidate, totals).tolist())
-            candidate.value = max(fair[self.criterion], candidate.scores[self.criterion])
+            candidate.scores = criteria.scores(n_free, totals)
+            fair = criteria.scores(n_free, handicapped.get(candidate, totals))
+            candidate.value = float(max(fair[self.criterion], candidate.scores[self.criterion]))
             candidate.is_collapsed = candidate in wide
 
     def rescore(self, candidate: Candidate, mixture: Mixture) -> None:
@@ -146,11 +146,11 @@ class Selection:
             raise ValueError(f"No candidate could be fitted. The first failed thus: {cause}")
 
     def _is_feasible(self, candidate: Candidate) -> bool:
-        K, d, n_rows = candidate.n_components, self.source.n_features, self.source.survey.n_rows
+        K, d, n_rows = candidate.n_components, self.source.n_features, self.source.summary.n_rows
         with candidate.noting_failure():
             if n_rows < K:
                 raise ValueError(f"{K} components need as many rows, but there are {n_rows}.")
-            check_model_size(K, d, math.prod(candidate.family.block_shape(K, d)))
+            check_model_size(K, d, math.prod(candidate.family.layout.shape(K, d)))
         return not candidate.error
 
     def _improve(self, candidate: Candidate, starts: Iterator[Statistics], stage: str) -> None:
@@ -204,7 +204,7 @@ class Selection:
     def _settle(self, leaders: list[Candidate]) -> None:
         """Go on with leaders that are closer than what the default stop may have left to gain."""
         first, weight = leaders[0], self.judge.total_weight
-        doubt = 2 * weight * auto_tolerance(self.source, first.family.form, first.n_components)
+        doubt = 2 * weight * auto_tolerance(self.source, first.family.layout, first.n_components)
         close = [c for c in leaders if c.value < first.value + doubt]
         steps = min(self.options.max_iter, _SETTLING_STEPS)
         for candidate in close if len(close) > 1 else ():
@@ -212,12 +212,12 @@ class Selection:
             options = self.options._replace(tol=0.01 / weight, max_iter=steps, n_init=1)
             self._run_on_all_rows(candidate, options)
             if candidate.fit and was_converged:
-                candidate.fit = candidate.fit._replace(converged=True)
+                candidate.fit = candidate.fit._replace(converged=np.array(True))
 
     def _run_on_all_rows(self, candidate: Candidate, options: restarts.Options) -> None:
         with candidate.noting_failure():
             candidate.fit = candidate.run(self.source, candidate.mixture, options)
-            candidate.n_rows = self.source.survey.n_rows
+            candidate.n_rows = self.source.summary.n_rows
             self.score([candidate], self.judge)
         if candidate.error:
             candidate.fit, candidate.scores, candidate.value = None, {}, math.inf

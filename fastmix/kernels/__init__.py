@@ -1,31 +1,37 @@
 """All of the Numba. Arrays and named tuples go in and arrays come out; no estimator is known."""
 
+from . import goals
 from .covariance import FLOORED, SINGULAR, Covariances, Safeguards
-from .inputs import Gaussians, Rows, readable
+from .densities import Density, Gaussians
+from .engine import ONE_THREAD, Engine
+from .layouts import DIAGONAL, FULL, POOLED, SPHERICAL, Array, Layout, transposed
 from .noise import white_noise
-from .passes import Request, Totals, run_pass, run_update
-from .pipeline import row_cost
-from .records import Array
+from .rows import Rows, readable
 from .seeding import seed_rows
 from .threads import openmp_limit, quiet_blas, thread_count
 
 __all__ = [
+    "DIAGONAL",
     "FLOORED",
+    "FULL",
+    "ONE_THREAD",
+    "POOLED",
     "SINGULAR",
+    "SPHERICAL",
     "Array",
     "Covariances",
+    "Density",
+    "Engine",
     "Gaussians",
-    "Request",
+    "Layout",
     "Rows",
     "Safeguards",
-    "Totals",
+    "goals",
     "openmp_limit",
     "quiet_blas",
     "readable",
-    "row_cost",
-    "run_pass",
-    "run_update",
     "seed_rows",
     "thread_count",
+    "transposed",
     "white_noise",
 ]

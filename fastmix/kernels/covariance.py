@@ -1,4 +1,4 @@
-"""The covariance update: penalty, ridge, eigenvalue floor and factorisation."""
+"""The covariance update: ridge, eigenvalue floor and factorisation."""
 
 import functools
 import math
@@ -8,6 +8,7 @@ import numpy as np
 from numba import types
 from numba.extending import get_cython_function_address
 
+from .jit.indexing import at
 from .jit.pointers import call_lapack, restored
 from .jit.policy import helper
 from .records import Array, array, f8, intp, record, task
@@ -20,30 +21,36 @@ _LOWER, _NON_UNIT, _VECTORS = ord("U"), ord("N"), ord("V")
 
 
 class Safeguards(NamedTuple):
-    """What keeps a covariance from collapsing. Each is all positive or all 0."""
+    """What keeps a covariance from collapsing: (d,), or (P, d). Each is all positive or all 0."""
 
-    penalty: Array  # (d,)
-    ridge: Array  # (d,)
-    floor: Array  # (d,)
+    ridge: Array  # added to the diagonal
+    floor: Array  # the diagonal matrix that the covariance must exceed
 
     @classmethod
     def none(cls, d: int) -> "Safeguards":
-        return cls(*[np.zeros(d)] * 3)
+        return cls(*[np.zeros(d)] * 2)
+
+    @classmethod
+    def floored(cls, floor: Array) -> "Safeguards":
+        return cls(np.zeros_like(floor), floor)
 
 
 class Covariances(NamedTuple):
-    """M = K covariances, or M = 1 for a tied one."""
+    """M = K covariances, or M = 1 for a tied one, in a `Layout`."""
 
-    matrices: Array  # (M, d, d)
-    factors: Array  # (M, d, d) lower triangles L, with L'L the precision
+    matrices: Array  # (M, h, w)
+    factors: Array  # (M, h, w): lower triangles L, with L'L the precision, or inverse sds
     log_dets: Array  # (M,), log det L
     status: Array  # (M,), PLAIN, FLOORED or SINGULAR
 
 
 class Update(NamedTuple):
-    counts: Array  # (K,)
-    scatter: Array  # (M, d, d)
-    safeguards: Safeguards
+    """The components, and the matrices, of all the problems follow one another."""
+
+    counts: Array  # (P * K,)
+    scatter: Array  # (P * M, d, d)
+    safeguards: Safeguards  # (P, d) or (1, d)
+    has_prior: bool  # whether the scatter holds pseudo-rows that make it definite
     result: Covariances
     work: Array  # for each thread: eigenvalues, then LAPACK's integer and real work space
     lapack: Array  # addresses
@@ -53,7 +60,8 @@ UPDATE = record(
     Update,
     array(f8, 1, readonly=True),
     array(f8, 3, readonly=True),
-    record(Safeguards, *[array(f8, 1, readonly=True)] * 3),
+    record(Safeguards, *[array(f8, 2, readonly=True)] * 2),
+    types.boolean,
     record(Covariances, array(f8, 3), array(f8, 3), array(f8, 1), array(types.uint8, 1)),
     array(f8, 2),
     array(intp, 1),
@@ -67,36 +75,52 @@ def _lapack() -> Array:
     return np.array(addresses, np.intp)
 
 
-def new_update(counts: Array, scatter: Array, safeguards: Safeguards, n_threads: int) -> Update:
-    """The work of `update_covariances`, with room for its result."""
-    m, d = scatter.shape[0], scatter.shape[2]
-    result = Covariances(
-        np.empty(scatter.shape), np.empty(scatter.shape), np.empty(m), np.empty(m, np.uint8)
+def new_update(
+    counts: Array, scatter: Array, safeguards: Safeguards, n_threads: int, has_prior: bool = False
+) -> tuple[Update, Covariances]:
+    """The work of `update_covariances` on C-contiguous sums, and the result that it will fill."""
+    shape, d = scatter.shape, scatter.shape[-1]
+    matrices, factors = np.empty(shape), np.empty(shape)
+    log_dets, status = np.empty(shape[:-2]), np.empty(shape[:-2], np.uint8)
+    flat = -1, d, d
+    update = Update(
+        counts.ravel(),
+        scatter.reshape(flat),
+        Safeguards(
+            safeguards.ridge.ravel().reshape(-1, d), safeguards.floor.ravel().reshape(-1, d)
+        ),
+        has_prior,
+        Covariances(
+            matrices.reshape(flat), factors.reshape(flat), log_dets.ravel(), status.ravel()
+        ),
+        np.empty((n_threads, 2 * d * d + 40 * d + 8)),
+        _lapack(),
     )
-    work = np.empty((n_threads, 2 * d * d + 40 * d + 8))
-    return Update(counts, scatter, safeguards, result, work, _lapack())
+    return update, Covariances(matrices, factors, log_dets, status)
 
 
 @helper
-def _cholesky(update: Update, matrix: Array, floors: float, out: Array) -> bool:
-    """Factor ``matrix + floors * diag(floor)`` into ``out``; False if it is not definite."""
-    d, floor = len(matrix), update.safeguards.floor
+def _cholesky(update: Update, matrix: Array, floor: Array, sign: float, out: Array) -> bool:
+    """Factor ``matrix + sign * diag(floor)`` into ``out``; False if it is not definite."""
+    d = len(matrix)
     for i in range(d):
         for j in range(d):
             out[i, j] = matrix[i, j] if j <= i else 0.0
-        out[i, i] += floors * floor[i]
+        out[i, i] += sign * floor[i]
     info = call_lapack(update.lapack[_POTRF], _LOWER, d, out, d)
     return info == 0 and math.isfinite(out[d - 1, d - 1])
 
 
 @helper
-def _raise_to_floor(update: Update, matrix: Array, vectors: Array, work: Array) -> bool:
+def _raise_to_floor(
+    update: Update, matrix: Array, floor: Array, vectors: Array, work: Array
+) -> bool:
     """Raise the eigenvalues of S, in the floor's units, to 1, given the factor of S + floor.
 
     The eigenvalues of the inverse of S + I lie in (0, 1], so the few that matter are found to full
     precision however wide S is in other directions.
     """
-    d, floor = len(matrix), update.safeguards.floor
+    d = len(matrix)
     call_lapack(update.lapack[_POTRI], _LOWER, d, vectors, d)
     for i in range(d):
         for j in range(i + 1):
@@ -118,8 +142,8 @@ def _raise_to_floor(update: Update, matrix: Array, vectors: Array, work: Array) 
 
 
 @helper
-def _factor_inverse(update: Update, matrix: Array, factor: Array) -> bool:
-    if not _cholesky(update, matrix, 0.0, factor):
+def _factor_inverse(update: Update, matrix: Array, floor: Array, factor: Array) -> bool:
+    if not _cholesky(update, matrix, floor, 0.0, factor):
         return False
     call_lapack(update.lapack[_TRTRI], _LOWER, _NON_UNIT, len(factor), factor, len(factor))
     return True
@@ -136,48 +160,53 @@ def _is_well_above(floor: Array, factor: Array) -> bool:
 
 
 @helper
-def _floor_and_factor(update: Update, matrix: Array, factor: Array, work: Array) -> int:
+def _floor_and_factor(
+    update: Update, matrix: Array, floor: Array, factor: Array, work: Array
+) -> int:
     """Two cheap tests spare nearly every covariance its eigendecomposition."""
-    floor, is_definite = update.safeguards.floor, _factor_inverse(update, matrix, factor)
+    is_definite = _factor_inverse(update, matrix, floor, factor)
     if floor[0] == 0 or (is_definite and _is_well_above(floor, factor)):
         return PLAIN if is_definite else SINGULAR
     status = PLAIN
-    if not (is_definite and _cholesky(update, matrix, -1.0, factor)):
+    if not (is_definite and _cholesky(update, matrix, floor, -1.0, factor)):
         status = FLOORED
         if not (
-            _cholesky(update, matrix, 1.0, factor) and _raise_to_floor(update, matrix, factor, work)
+            _cholesky(update, matrix, floor, 1.0, factor)
+            and _raise_to_floor(update, matrix, floor, factor, work)
         ):
             return SINGULAR
-    return status if _factor_inverse(update, matrix, factor) else SINGULAR
+    return status if _factor_inverse(update, matrix, floor, factor) else SINGULAR
 
 
 @helper
-def _estimate(update: Update, m: int, slack: float) -> None:
-    """(C + penalty) / N + ridge, with the diagonal raised in proportion to ``slack``."""
+def _estimate(update: Update, guards: Safeguards, m: int, slack: float) -> None:
+    """C / N + ridge, with the diagonal raised in proportion to ``slack``."""
     counts, scatter, matrix = update.counts, update.scatter, update.result.matrices[m]
     sharing, count = len(counts) // len(scatter), 0.0
-    for k in range(m, m + sharing):
+    for k in range(m * sharing, (m + 1) * sharing):
         count += counts[k]
     for i in range(len(matrix)):
         for j in range(len(matrix)):
             matrix[i, j] = scatter[m, i, j] / count
-        variance = max(matrix[i, i], 0.0) + sharing * update.safeguards.penalty[i] / count
+        variance = max(matrix[i, i], 0.0)
         # Rounding from a distant cluster can exceed a variance near 0, but not so many floors.
-        variance += slack * (variance + 1e10 * update.safeguards.floor[i])
-        matrix[i, i] = variance + update.safeguards.ridge[i]
+        variance += slack * (variance + 1e10 * guards.floor[i])
+        matrix[i, i] = variance + guards.ridge[i]
 
 
 @task
 def update_covariances() -> Any:
-    def run(work: int, thread: int, n_threads: int) -> None:
-        update = restored(work, UPDATE)
-        result, guards = update.result, update.safeguards
-        guarded = guards.penalty[0] > 0 or guards.ridge[0] > 0 or guards.floor[0] > 0
-        for m in range(thread, len(result.status), n_threads):
-            factor, slack = result.factors[m], 0.0
+    def run(address: int, thread: int, n_threads: int) -> None:
+        update = restored(address, UPDATE)
+        result, n_matrices, work = update.result, len(update.scatter), update.work[thread]
+        n_problems = max(len(update.safeguards.ridge), len(update.safeguards.floor))
+        for m in range(n_matrices * thread // n_threads, n_matrices * (thread + 1) // n_threads):
+            guards = at(update.safeguards, m * n_problems // n_matrices)
+            guarded = update.has_prior or guards.ridge[0] > 0 or guards.floor[0] > 0
+            matrix, factor, slack = result.matrices[m], result.factors[m], 0.0
             while True:
-                _estimate(update, m, slack)
-                status = _floor_and_factor(update, result.matrices[m], factor, update.work[thread])
+                _estimate(update, guards, m, slack)
+                status = _floor_and_factor(update, matrix, guards.floor, factor, work)
                 # A safeguard makes the matrix definite, so only rounding can have failed it.
                 if status != SINGULAR or not guarded or slack > 1e-5:
                     break

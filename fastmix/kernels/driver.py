@@ -9,7 +9,7 @@ from . import threads
 from .covariance import UPDATE, Update
 from .jit.pointers import call, erased, reference
 from .jit.policy import addressed, entry
-from .records import WORKERS, Job, intp, job_type
+from .records import WORKERS, Precision, Work, intp, work_type
 
 #: The addresses of the tasks of one call, in order. An address of 0 is skipped.
 Tasks = tuple[int, int, int, int]
@@ -37,12 +37,12 @@ _serial = addressed(_signature)(_driver)
 _parallel = addressed(_signature, parallel=True)(_driver)
 
 
-@entry(lambda precision: types.none(intp, intp, intp, _TASKS, job_type(precision), UPDATE))
-def _enter_pass(precision: str) -> Any:
+@entry(lambda precision: types.none(intp, intp, intp, _TASKS, work_type(precision), UPDATE))
+def _enter_pass(precision: Precision) -> Any:
     def run(
-        driver: int, n_threads: int, n_shared: int, tasks: Tasks, job: Job, update: Update
+        driver: int, n_threads: int, n_shared: int, tasks: Tasks, work: Work, update: Update
     ) -> None:
-        shared = erased(reference(job))
+        shared = erased(reference(work))
         works = shared, shared, shared, erased(reference(update))
         call(driver, tasks, works, n_threads, n_shared)
 
@@ -59,19 +59,19 @@ def _enter_update() -> Any:
 
 
 def run_pass(
-    precision: str, n_threads: int, n_shared: int, tasks: Tasks, job: Job, update: Update
+    precision: Precision, n_threads: int, n_shared: int, tasks: Tasks, work: Work, update: Update
 ) -> None:
-    """One compiled call: sweep, merge and centre on ``job``, then the update of covariances.
+    """One compiled call: sweep, merge and centre on ``work``, then the update of covariances.
 
     The first ``n_shared`` tasks run on all of the threads, and the rest on the caller's.
     """
     enter = _enter_pass(precision)
     with threads.pool(n_threads) as entered:
         if not entered:
-            return enter(_serial(False), 1, 0, tasks, job, update)
+            return enter(_serial(False), 1, 0, tasks, work, update)
         driver, began = _parallel(True), time.monotonic()
-        enter(driver, n_threads, n_shared, tasks, job, update)
-        return threads.judge_pool(time.monotonic() - began, job.schedule.cursor[WORKERS])
+        enter(driver, n_threads, n_shared, tasks, work, update)
+        return threads.judge_pool(time.monotonic() - began, work.schedule.cursor[WORKERS])
 
 
 def run_update(n_threads: int, task: int, update: Update) -> None:

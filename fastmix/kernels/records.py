@@ -1,19 +1,18 @@
 """The named tuples in which arrays reach the compiled code, and their Numba types.
 
-Shapes use n rows, d columns, K components, and p >= d for a width padded to whole blocks. "Real"
-arrays have the working precision of the pass, float64 or float32.
+Shapes use n rows, d columns, K components, and p >= d for a width padded to whole register blocks.
+"Real" arrays have the working precision of the pass, float64 or float32.
 """
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-import numpy as np
 from numba import types
 
-from .jit.pointers import Ref
 from .jit.policy import addressed
+from .layouts import Array
 
-Array = np.ndarray[Any, Any]
+Precision = Literal["float64", "float32"]
 
 
 class Input(NamedTuple):
@@ -23,11 +22,11 @@ class Input(NamedTuple):
     weights: Array  # (n,)
     weight_scale: float  # brings the weights near 1, within the range of float32
     labels: Array  # (n,), negative where unknown
-    given: Array  # responsibilities, or further columns, as first bytes of float64
+    side: Array  # (n, any), the first bytes of other float64 values that go with each row
 
 
 class Model(NamedTuple):
-    """The Gaussians of a pass, in its working precision."""
+    """The components of one problem, in the working precision."""
 
     constants: Array  # (K,), each log density at its own mean, plus the log weight
     cutoffs: Array  # (K,), the log of the responsibility below which a row is skipped
@@ -35,8 +34,8 @@ class Model(NamedTuple):
     factors: Array  # whitening: (K * d, d) or (d, d) lower triangles, (K, d) or (K, 1) scales
     origin: Array  # (1, d), a point within the data, for a tied covariance
     centres: Array  # (K, p), about which moments are summed
-    table: Array  # float64 values that one particular stage needs
-    pairs: Array  # (P, 2), components whose merging is to be priced
+    table: Array  # float64, whatever else the density's stages need
+    query: Array  # float64, whatever the goal's stages need
 
 
 class Output(NamedTuple):
@@ -47,50 +46,48 @@ class Output(NamedTuple):
 
 
 class Sums(NamedTuple):
-    """Running float64 sums. In a `Job` each has a leading axis of chunks, after the total."""
+    """Running float64 sums."""
 
-    tallies: Array  # (1, K + 2 or more): N_k, the log-likelihood, sum r log r, then any merges
+    tallies: Array  # (1, any), in which each stage has its own run from `Span.tally`
     first: Array  # (K, p)
     second: Array  # (K * p, p) full, (p, p) pooled or (K, p) diagonal; lower triangles alone
 
 
 class Tile(NamedTuple):
-    """One thread's scratch space. In a `Job` each array has a leading axis of threads.
-
-    The first five are panels: each of their rows runs along the tile's data rows.
-    """
+    """One thread's scratch space. The rows of the first five arrays run along the data's rows."""
 
     x: Array  # (d, pitch), the data, transposed
     z: Array  # (p, pitch), centred columns
     wz: Array  # (p, pitch), weighted or whitened columns
     r: Array  # (K, pitch), log densities, then responsibilities
     per_row: Array  # (PER_ROW, pitch)
-    masses: Array  # (2, K or more)
+    masses: Array  # (2, K or more), each component's summed responsibility in this tile
     lane_first: Array  # like `Sums.first`, with a vector in place of each element
     lane_second: Array  # likewise
-    spare: Array  # a table for the row-wise scatter
-    holes: Array  # a table for missing values
-    indices: Array  # integers, for those two
+    by_row: Array  # the data again, not transposed
+    work: Array  # for the density's own use
+    indices: Array  # (any,), integers
 
 
-# The rows of `Tile.per_row` and of `Tile.masses`, and the offsets from K in `Sums.tallies`.
+# The rows of `Tile.per_row` and of `Tile.masses`, and the entries of `Schedule.cursor`.
 WEIGHT, SCALE, LOG_PROB, TEMPORARY, PER_ROW = range(5)
 MASS, UNSUMMED = range(2)
-LOG_LIKELIHOOD, R_LOG_R, MERGES = range(3)
-#: The most pairs that one pass can price, for each component.
-PAIRS_EACH = 3
-# The entries of `Schedule.cursor`.
 TAKEN, WORKERS = range(2)
+# The columns of `Schedule.chunks`, and of the tables of stages.
+PROBLEM, START, STOP, TARGET, SLOT = range(5)
+ADDRESS, TALLY = range(2)
 
 
 class Span(NamedTuple):
     """What one call of a stage covers."""
 
-    start: int  # the tile's first row
+    start: int  # the tile's first row in the input
+    target: int  # and in the output
     size: int
     padded: int  # the size in whole strips; the extra rows repeat the last, with weight 0
     first: int  # components from this one ...
     stop: int  # ... up to this one
+    tally: int  # where the stage's own tallies begin
 
 
 class Moments(NamedTuple):
@@ -98,32 +95,41 @@ class Moments(NamedTuple):
 
     counts: Array  # (K,)
     means: Array  # (K, d)
-    scatter: Array  # about the means: (K, d, d) full, (1, d, d) pooled or (K, 1, d) diagonal
+    scatter: Array  # about the means, in a `Layout`
 
 
 class Schedule(NamedTuple):
     """Which chunks one compiled call runs, and with what."""
 
-    stages: Array  # addresses, called in order on each tile
-    inner: Array  # addresses of the stages that another stage calls
-    flushes: Array  # addresses of the stages that empty the lanes into the sums
+    stages: Array  # called in order on each tile
+    inner: Array  # the stages that another stage calls
+    flushes: Array  # the stages that empty the lanes into the sums
+    chunks: Array  # a row for each
     cursor: Array  # (2,), how many chunks have been taken, and by how many threads
-    first_chunk: int
-    stop_chunk: int
-    n_chunks: int
+    n_slots: int  # `Work.sums` has this many slots for chunks, then the total of each problem
+    count_tally: int  # where the counts are among the tallies
     sparse_limit: int  # with at most this many rows in a tile, a component is summed row-wise
 
 
 class Job(NamedTuple):
-    """All that the threads of a pass share."""
+    """What a stage sees of its problem."""
 
     input: Input
     model: Model
     output: Output
     schedule: Schedule
-    tiles: Tile
-    sums: Sums
-    moments: Moments
+
+
+class Work(NamedTuple):
+    """All that the threads of a pass share. The arrays of the last four have a leading axis."""
+
+    input: Input
+    output: Output
+    schedule: Schedule
+    models: Model  # for each problem
+    moments: Moments  # for each problem
+    tiles: Tile  # for each thread
+    sums: Sums  # for each slot, then each problem
 
 
 def array(dtype: Any, ndim: int, layout: str = "C", readonly: bool = False) -> types.Array:
@@ -134,42 +140,42 @@ def record(cls: type, *fields: types.Type) -> types.BaseTuple:
     return types.BaseTuple.from_types(fields, cls)
 
 
+def stacked(kind: types.BaseTuple) -> types.BaseTuple:
+    """The type of a record whose arrays each have one more axis."""
+    return record(kind.instance_class, *(field.copy(ndim=field.ndim + 1) for field in kind))
+
+
 f8, intp = types.float64, types.intp
-SPAN = record(Span, *[intp] * 5)
+SPAN = record(Span, *[intp] * len(Span._fields))
+SUMS = record(Sums, *[array(f8, 2)] * 3)
 
 
-def _sums_type(ndim: int) -> types.BaseTuple:
-    return record(Sums, *[array(f8, ndim)] * 3)
-
-
-def _tile_type(precision: str, ndim: int) -> types.BaseTuple:
-    return record(Tile, *[array(getattr(types, precision), ndim)] * 10, array(intp, ndim - 1))
+def tile_type(precision: Precision) -> types.BaseTuple:
+    reals = [array(getattr(types, precision), 2)] * (len(Tile._fields) - 1)
+    return record(Tile, *reals, array(intp, 1))
 
 
 @functools.cache
-def job_type(precision: str) -> types.BaseTuple:
+def job_type(precision: Precision) -> types.BaseTuple:
     real, anything = getattr(types, precision), array(types.uint8, 2, "A", readonly=True)
     weights, labels = array(f8, 1, readonly=True), array(intp, 1, readonly=True)
     line, table = array(real, 1, readonly=True), array(real, 2, readonly=True)
     return record(
         Job,
         record(Input, anything, weights, f8, labels, anything),
-        record(Model, line, line, *[table] * 4, array(f8, 2, readonly=True), array(intp, 2)),
+        record(Model, line, line, *[table] * 4, *[array(f8, 2, readonly=True)] * 2),
         record(Output, array(real, 2), array(intp, 1)),
-        record(Schedule, *[array(intp, 1)] * 4, *[intp] * 4),
-        _tile_type(precision, 3),
-        _sums_type(3),
-        record(Moments, array(f8, 1), array(f8, 2), array(f8, 3)),
+        record(Schedule, *[array(intp, 2)] * 4, array(intp, 1), *[intp] * 3),
     )
 
 
-def _stage_signature(precision: str, *_: Any) -> Any:
-    return types.none(
-        Ref(job_type(precision)), Ref(_tile_type(precision, 2)), Ref(_sums_type(2)), SPAN
-    )
+@functools.cache
+def work_type(precision: Precision) -> types.BaseTuple:
+    rows, model, output, schedule = job_type(precision)
+    moments = record(Moments, array(f8, 1), array(f8, 2), array(f8, 3))
+    many = map(stacked, (model, moments, tile_type(precision), SUMS))
+    return record(Work, rows, output, schedule, *many)
 
 
-#: Decorates ``factory(precision, ...)``, which returns ``run(job, tile, sums, span)``.
-stage = addressed(_stage_signature)
 #: Decorates a factory of ``run(work, thread, n_threads)``, where ``work`` is an erased reference.
 task = addressed(lambda *_: types.none(intp, intp, intp))

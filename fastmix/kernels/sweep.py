@@ -6,11 +6,32 @@ the result has the same bits however the work is shared.
 
 from typing import Any
 
+from .jit.indexing import at, loaded
 from .jit.memory import lanes, tile_rows
 from .jit.pointers import call, clear, reference, restored, take_next
 from .jit.policy import helper
 from .jit.target import STRIP
-from .records import TAKEN, WORKERS, Array, Job, Span, Sums, Tile, job_type, task
+from .records import (
+    ADDRESS,
+    PROBLEM,
+    SLOT,
+    START,
+    STOP,
+    TAKEN,
+    TALLY,
+    TARGET,
+    WORKERS,
+    Array,
+    Job,
+    Model,
+    Moments,
+    Precision,
+    Span,
+    Sums,
+    Tile,
+    task,
+    work_type,
+)
 
 # Tiles between flushes: float32 lanes must not take so many terms that they lose digits.
 _FLUSH_EVERY = {"float64": 1 << 30, "float32": 16}
@@ -19,122 +40,123 @@ _FLUSH_EVERY = {"float64": 1 << 30, "float32": 16}
 @helper
 def _run_stages(stages: Array, job: Job, tile: Tile, sums: Sums, span: Span) -> None:
     for i in range(len(stages)):
-        call(stages[i], job, tile, sums, span)
+        own = Span(span.start, span.target, span.size, span.padded, 0, span.stop, stages[i, TALLY])
+        call(stages[i, ADDRESS], job, tile, sums, own)
 
 
 @helper
 def _sweep_chunk(job: Job, tile: Tile, sums: Sums, chunk: int, flush_every: int) -> None:
-    n, size, strip = len(job.input.first_bytes), tile_rows(tile.x), STRIP * lanes(tile.x)
-    n_tiles, schedule = (n + size - 1) // size, job.schedule
-    begin, end = n_tiles * chunk // schedule.n_chunks, n_tiles * (chunk + 1) // schedule.n_chunks
-    for index in range(begin, end):
-        rows = min(size, n - index * size)
-        span = Span(index * size, rows, (rows + strip - 1) // strip * strip, 0, len(tile.r))
-        _run_stages(schedule.stages, job, tile, sums, span)
-        if index + 1 == end or (index + 1 - begin) % flush_every == 0:
-            _run_stages(schedule.flushes, job, tile, sums, span)
+    chunks, size, strip = job.schedule.chunks, tile_rows(tile.x), STRIP * lanes(tile.x)
+    first, n_rows = chunks[chunk, START], chunks[chunk, STOP] - chunks[chunk, START]
+    for done in range(0, n_rows, size):
+        rows, target = min(size, n_rows - done), chunks[chunk, TARGET] + done
+        padded = (rows + strip - 1) // strip * strip
+        span = Span(first + done, target, rows, padded, 0, len(job.model.constants), 0)
+        _run_stages(job.schedule.stages, job, tile, sums, span)
+        if done + rows == n_rows or (done // size + 1) % flush_every == 0:
+            _run_stages(job.schedule.flushes, job, tile, sums, span)
 
 
 @task
-def sweep(precision: str) -> Any:
-    """Take chunks until none is left, and sum each into a slot of its own."""
-    kind, flush_every = job_type(precision), _FLUSH_EVERY[precision]
+def sweep(precision: Precision) -> Any:
+    """Take chunks until none is left, and sum each into its own slot."""
+    kind, flush_every = work_type(precision), _FLUSH_EVERY[precision]
 
-    def run(work: int, thread: int, n_threads: int) -> None:
-        job = restored(work, kind)
-        a, b, schedule, i = job.tiles, job.sums, job.schedule, thread
-        tile = reference(
-            Tile(
-                *(a.x[i], a.z[i], a.wz[i], a.r[i], a.per_row[i], a.masses[i]),
-                *(a.lane_first[i], a.lane_second[i], a.spare[i], a.holes[i], a.indices[i]),
-            )
-        )
-        n_chunks = schedule.stop_chunk - schedule.first_chunk
-        taken = take_next(schedule.cursor, TAKEN)
-        if taken < n_chunks:
-            take_next(schedule.cursor, WORKERS)
-        while taken < n_chunks:
-            sums = reference(Sums(b.tallies[1 + taken], b.first[1 + taken], b.second[1 + taken]))
-            _sweep_chunk(job, tile, sums, schedule.first_chunk + taken, flush_every)
-            taken = take_next(schedule.cursor, TAKEN)
+    def run(address: int, thread: int, n_threads: int) -> None:
+        work = restored(address, kind)
+        tile, chunks = reference(at(work.tiles, thread)), work.schedule.chunks
+        taken = take_next(work.schedule.cursor, TAKEN)
+        if taken < len(chunks):
+            take_next(work.schedule.cursor, WORKERS)
+        while taken < len(chunks):
+            model = at(work.models, chunks[taken, PROBLEM])
+            job = Job(loaded(work.input), model, loaded(work.output), loaded(work.schedule))
+            sums = reference(at(work.sums, chunks[taken, SLOT]))
+            _sweep_chunk(reference(job), tile, sums, taken, flush_every)
+            taken = take_next(work.schedule.cursor, TAKEN)
 
     return run
 
 
 @helper
-def _add_slots(slots: Array, n_slots: int, thread: int, n_threads: int) -> None:
-    """Add this thread's share of slots 1 to ``n_slots`` into slot 0, and empty them."""
-    height = slots.shape[1]
-    for slot in range(1, n_slots + 1):
-        for i in range(height * thread // n_threads, height * (thread + 1) // n_threads):
-            source, target = slots[slot, i], slots[0, i]
-            for j in range(len(source)):
-                target[j] += source[j]
-            clear(source)
+def _move_slot(sums: Array, slot: int, total: int, thread: int, n_threads: int) -> None:
+    """Add this thread's share of a slot to a total, and empty it."""
+    height = sums.shape[1]
+    for i in range(height * thread // n_threads, height * (thread + 1) // n_threads):
+        source, target = sums[slot, i], sums[total, i]
+        for j in range(len(source)):
+            target[j] += source[j]
+        clear(source)
 
 
 @task
-def merge(precision: str) -> Any:
-    kind = job_type(precision)
+def merge(precision: Precision) -> Any:
+    """Add each slot to its problem's total. A problem of one chunk was summed there directly."""
+    kind = work_type(precision)
 
-    def run(work: int, thread: int, n_threads: int) -> None:
-        job = restored(work, kind)
-        n_slots = job.schedule.stop_chunk - job.schedule.first_chunk
-        for slots in (job.sums.tallies, job.sums.first, job.sums.second):
-            _add_slots(slots, n_slots, thread, n_threads)
+    def run(address: int, thread: int, n_threads: int) -> None:
+        work = restored(address, kind)
+        chunks, n_slots = work.schedule.chunks, work.schedule.n_slots
+        for chunk in range(len(chunks)):
+            slot, total = chunks[chunk, SLOT], n_slots + chunks[chunk, PROBLEM]
+            if slot < n_slots:
+                for sums in (work.sums.tallies, work.sums.first, work.sums.second):
+                    _move_slot(sums, slot, total, thread, n_threads)
 
     return run
 
 
 @helper
-def _set_mean(job: Job, k: int) -> None:
-    count, first, means = job.sums.tallies[0, 0, k], job.sums.first, job.moments.means
-    job.moments.counts[k] = count / job.input.weight_scale
-    for j in range(means.shape[1]):
-        means[k, j] = job.model.centres[k, j] + (first[0, k, j] / count if count > 0 else 0.0)
+def _set_mean(moments: Moments, model: Model, sums: Sums, k: int, count: float) -> None:
+    for j in range(moments.means.shape[1]):
+        moments.means[k, j] = model.centres[k, j] + (sums.first[k, j] / count if count > 0 else 0.0)
 
 
 @helper
-def _set_own_scatter(job: Job, k: int, diagonal: bool) -> None:
-    first, second, scatter = job.sums.first, job.sums.second, job.moments.scatter
-    count, unit = job.sums.tallies[0, 0, k], 1 / job.input.weight_scale
+def _set_own_scatter(scatter: Array, sums: Sums, k: int, count: float, unit: float) -> None:
+    first, second = sums.first, sums.second
     for i in range(scatter.shape[2]):
-        move = first[0, k, i] / count if count > 0 else 0.0
-        if diagonal:
-            scatter[k, 0, i] = max(second[0, k, i] - move * first[0, k, i], 0.0) * unit
+        move = first[k, i] / count if count > 0 else 0.0
+        if scatter.shape[1] < scatter.shape[2]:
+            scatter[k, 0, i] = max(second[k, i] - move * first[k, i], 0.0) * unit
             continue
         for j in range(i + 1):
-            value = second[0, k * first.shape[2] + i, j] - move * first[0, k, j]
+            value = second[k * first.shape[1] + i, j] - move * first[k, j]
             scatter[k, i, j] = scatter[k, j, i] = value * unit
 
 
 @helper
-def _set_pooled_scatter(job: Job) -> None:
-    first, scatter, means = job.sums.first, job.moments.scatter, job.moments.means
-    origin = job.model.origin
+def _set_pooled_scatter(moments: Moments, model: Model, sums: Sums, unit: float) -> None:
+    scatter, means = moments.scatter, moments.means
     for i in range(means.shape[1]):
         for j in range(i + 1):
-            value = job.sums.second[0, i, j]
+            value = sums.second[i, j]
             for k in range(len(means)):
-                value -= first[0, k, i] * (means[k, j] - origin[0, j])
-            scatter[0, i, j] = scatter[0, j, i] = value / job.input.weight_scale
+                value -= sums.first[k, i] * (means[k, j] - model.origin[0, j])
+            scatter[0, i, j] = scatter[0, j, i] = value * unit
 
 
 @task
-def centre(precision: str, pooled: bool) -> Any:
-    """Turn the total sums into counts, means, and scatter about those means."""
-    kind = job_type(precision)
+def centre(precision: Precision, pooled: bool) -> Any:
+    """Turn each problem's total sums into counts, means, and scatter about those means."""
+    kind = work_type(precision)
 
-    def run(work: int, thread: int, n_threads: int) -> None:
-        job = restored(work, kind)
-        n_components, scatter = len(job.moments.counts), job.moments.scatter
-        if not pooled:
-            for k in range(thread, n_components, n_threads):
-                _set_mean(job, k)
-                _set_own_scatter(job, k, scatter.shape[1] < scatter.shape[2])
-        elif thread == 0:
-            for k in range(n_components):
-                _set_mean(job, k)
-            _set_pooled_scatter(job)
+    def run(address: int, thread: int, n_threads: int) -> None:
+        work = restored(address, kind)
+        (n_problems, K), unit = work.moments.counts.shape, 1 / work.input.weight_scale
+        n_matrices = 1 if pooled else K
+        n_items = n_problems * n_matrices
+        for item in range(n_items * thread // n_threads, n_items * (thread + 1) // n_threads):
+            problem, m = item // n_matrices, item % n_matrices
+            moments, model = at(work.moments, problem), at(work.models, problem)
+            sums = at(work.sums, work.schedule.n_slots + problem)
+            for k in range(m, K if pooled else m + 1):
+                count = sums.tallies[0, work.schedule.count_tally + k]
+                moments.counts[k] = count * unit
+                _set_mean(moments, model, sums, k, count)
+                if not pooled:
+                    _set_own_scatter(moments.scatter, sums, k, count, unit)
+            if pooled:
+                _set_pooled_scatter(moments, model, sums, unit)
 
     return run

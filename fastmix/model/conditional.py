@@ -5,18 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..kernels import Array, Gaussians
+from ..kernels import FULL, Array, Gaussians, transposed
 
 _HALF_LOG_2PI = math.log(2 * math.pi) / 2
 
 
-def times(matrices: Array, vectors: Array) -> Array:
-    """Each of K matrices times its own vector."""
-    return (matrices @ vectors[..., None])[..., 0]
-
-
-def transposed(matrices: Array) -> Array:
-    return matrices.swapaxes(-1, -2)
+#: Each of K matrices times its own vector.
+times = FULL.whiten
 
 
 def log_diagonals(factors: Array) -> Array:
@@ -71,7 +66,7 @@ class Conditional(NamedTuple):
         intercepts = means[:, d:] - times(slopes, means[:, :d])
         experts = Experts(intercepts, slopes, factors[:, d:, d:])
         amplitudes = joint.constants - experts.constants
-        return cls(Gaussians("full", amplitudes, means[:, :d], factors[:, :d, :d]), experts)
+        return cls(Gaussians(FULL, amplitudes, means[:, :d], factors[:, :d, :d]), experts)
 
     @property
     def joint(self) -> Gaussians:
@@ -82,9 +77,9 @@ class Conditional(NamedTuple):
         factors[:, :d, :d], factors[:, d:, d:] = gates.factors, noise
         factors[:, d:, :d] = -noise @ slopes
         means = np.hstack([gates.means, intercepts + times(slopes, gates.means)])
-        return Gaussians("full", gates.constants + self.experts.constants, means, factors)
+        return Gaussians(FULL, gates.constants + self.experts.constants, means, factors)
 
 
 def normalized(gates: Gaussians) -> Gaussians:
     """The same gates, with amplitudes that sum to 1."""
-    return gates._replace(constants=gates.constants - np.logaddexp.reduce(gates.constants))
+    return gates.replace(constants=gates.constants - np.logaddexp.reduce(gates.constants))

@@ -1,81 +1,120 @@
-"""The E-step and the scores, for any Gaussians and any rows."""
+"""The E-step and the scores, for any density and any rows."""
 
 import functools
 from collections.abc import Callable
+from typing import Protocol, TypeVar
 
 import numpy as np
 
-from ..kernels import Array, Gaussians, Request, Rows
-from .statistics import Statistics, block_statistics, checked_pass
+from ..kernels import DIAGONAL, Array, Density, Engine, Gaussians, Layout, Rows
+from ..kernels.goals import Goal, LogLikelihood, PerRow, SumMoments, Tallies
+from . import batch
+from .statistics import Statistics
+from .validation import explain_non_finite
 
-#: Applies a function to each block of rows and adds the results.
-Reduce = Callable[[Callable[[Rows], Statistics]], Statistics]
+T = TypeVar("T")
 
 # Skipping is judged by the last N_k, so it holds only while N_k does not fall much further.
 _SAFE_FALL = 1e-2
 # How far a mean may move, in squared standard deviations, before its scatter loses digits.
 _SAFE_MOVE = {"float64": 1e4, "float32": 1e2}
 _MOST_REPEATS = 3
+_SOFT = SumMoments()
 
 
-def _skipped_too_much(statistics: Statistics, shares: Array | None) -> bool:
+class Reducible(Protocol):
+    """What the E-step needs of a source of rows."""
+
+    @property
+    def engine(self) -> Engine: ...
+
+    def reduce(self, function: Callable[[Rows], T]) -> T: ...
+
+
+class OneBatch:
+    """Rows in memory as a `Reducible`."""
+
+    def __init__(self, rows: Rows, engine: Engine) -> None:
+        self.rows, self.engine = rows, engine
+
+    def reduce(self, function: Callable[[Rows], T]) -> T:
+        return function(self.rows)
+
+
+def checked_pass(engine: Engine, density: Density, goal: Goal[T], rows: Rows) -> T:
+    """`Engine.run`, with an error that names the cause when the sums are not finite."""
+    try:
+        return engine.run(rows, density, goal)
+    except FloatingPointError:
+        barred = np.unique(np.nonzero(density.constants == -np.inf)[-1])
+        if rows.labels is not None and np.isin(barred, rows.labels).any():
+            raise ValueError(
+                f"labels puts rows in components of weight 0, among {barred.tolist()}."
+            ) from None
+        explain_non_finite(rows)
+
+
+def batch_statistics(engine: Engine, density: Density, goal: SumMoments, rows: Rows) -> Statistics:
+    """One pass over one batch of rows."""
+    tallies, _, moments, layout, solved, precision = checked_pass(engine, density, goal, rows)
+    del tallies["counts"]  # which are among the moments
+    return Statistics.of(layout, *moments, tallies, precision, solved).in_layout(density.layout)
+
+
+def _skipped_too_much(counts: Array, shares: Array | None) -> Array | bool:
     if shares is None:
         return False
-    counts = statistics.counts
-    total = sum(counts.tolist())
-    return bool(np.count_nonzero(counts < (_SAFE_FALL * total) * shares - 1e-14 * total))
+    has_fallen = counts < np.add.reduce(counts, -1, keepdims=True) * (_SAFE_FALL * shares - 1e-14)
+    return np.asarray(has_fallen.any(axis=-1)) if np.count_nonzero(has_fallen) else False
 
 
-def _moved_too_far(
-    statistics: Statistics, centres: Array, safe: float, floor: Array | float
-) -> bool:
+def _moved_too_far(statistics: Statistics, centres: Array, floor: Array | float) -> Array | bool:
     """Whether scatter about the centres was mostly the means' move, which then cancelled."""
-    counts, means = statistics.counts[:, None], statistics.means
+    counts, means = statistics.counts[..., None], statistics.means
+    safe = _SAFE_MOVE[statistics.precision]
     move, bound = np.square(means - centres), safe * statistics.diagonals
     if not np.count_nonzero(counts * move > bound):  # the usual case, at the least cost
         return False
-    move -= safe * floor
+    move -= safe * np.atleast_1d(floor)[..., None, :]
     is_far = counts * move > np.abs(bound)
-    return bool((is_far & (move > np.square(1e-15 * means) + 1e-200)).any())
+    return (is_far & (move > np.square(1e-15 * means) + 1e-200)).any(axis=(-2, -1))
 
 
 def expect(
-    reduce: Reduce, gaussians: Gaussians, request: Request, floor: Array | float = 0.0
+    source: Reducible, density: Density, goal: SumMoments = _SOFT, floor: Array | float = 0.0
 ) -> Statistics:
     """One pass, repeated with more care in the rare case that its short cuts were not safe.
 
     ``floor`` is a variance for each column below which digits do not matter.
     """
-    statistics = reduce(functools.partial(block_statistics, gaussians, request))
-    centres, safe = gaussians.means, _SAFE_MOVE[statistics.precision]
+    statistics = source.reduce(functools.partial(batch_statistics, source.engine, density, goal))
+    centres = density.means
     for _ in range(_MOST_REPEATS):
-        if not (
-            _skipped_too_much(statistics, gaussians.shares)
-            or _moved_too_far(statistics, centres, safe, floor)
-        ):
+        is_unsafe = _skipped_too_much(statistics.counts, density.shares)
+        is_unsafe = is_unsafe | _moved_too_far(statistics, centres, floor)
+        if is_unsafe is False or not np.count_nonzero(is_unsafe):
             break
-        centres, safe = statistics.means, _SAFE_MOVE["float64"]
-        gaussians = gaussians._replace(shares=None)
-        request = request._replace(centres=centres, precision="float64")
-        statistics = reduce(functools.partial(block_statistics, gaussians, request))
+        centres, density = statistics.means, density.replace(shares=None)
+        goal = SumMoments(goal.assignment, centres, goal.safeguards)
+        again = source.reduce(
+            functools.partial(batch_statistics, source.engine.exact, density, goal)
+        )
+        statistics = batch.where(np.asarray(is_unsafe), again, statistics)
     return statistics
 
 
-def per_row(gaussians: Gaussians, goal: str, n_jobs: int | None, dtype: type, rows: Rows) -> Array:
-    """A result for each row: labels, or values in ``dtype`` for float32 rows, else float64."""
-    dtype = dtype if rows.element == "float32" else np.float64
-    if goal == "imputed" and not rows.has_holes:
-        checked_pass(rows, gaussians, Request("log_likelihood", n_jobs=n_jobs))
-        return rows.X.astype(dtype)
-    # Small responsibilities are results here. A row's density needs only those above rounding.
-    shares = None if goal in ("responsibilities", "imputed") else _even_shares(len(gaussians.means))
-    precision = "float64" if dtype == np.float64 else None
-    request = Request(goal, n_jobs=n_jobs, precision=precision)
-    output = checked_pass(rows, gaussians._replace(shares=shares), request).output
-    if goal == "labels":
-        return output.labels
-    values: Array = output.values.astype(dtype, copy=False)
-    return values[:, 0] if goal == "log_prob" else values
+def assigned(rows: Rows, n_components: int, layout: Layout, engine: Engine) -> Statistics:
+    """Statistics from the rows' own labels or responsibilities."""
+    source, goal = OneBatch(rows, engine.exact), SumMoments("given")
+    first_row = rows.X[:1] if rows.ranges is None else rows.X[rows.ranges[:, :1]]
+    centres = first_row.astype(np.float64).repeat(n_components, axis=-2)
+    diagonal = expect(source, Gaussians.at(DIAGONAL, centres), goal)
+    if layout.is_diagonal:
+        return diagonal
+    # The cheap pass has found the means, about which the costly one loses no digits.
+    constants = np.where(diagonal.counts > 0, 0.0, -np.inf)  # a tied origin must be within the data
+    density = Gaussians.at(layout, diagonal.means).replace(constants=constants)
+    return batch_statistics(source.engine, density, goal, rows)
 
 
 @functools.lru_cache(maxsize=16)
@@ -83,9 +122,31 @@ def _even_shares(n_components: int) -> Array:
     return np.full(n_components, 1 / n_components)
 
 
-def totals(gaussians: Gaussians, goal: str, n_jobs: int | None, dtype: type, rows: Rows) -> Array:
-    """The total weight, the log-likelihood and, for "certainty", the sum of log max r."""
-    request = Request(goal, n_jobs=n_jobs, precision="float64" if dtype == np.float64 else None)
-    shares = _even_shares(len(gaussians.means))
-    result = checked_pass(rows, gaussians._replace(shares=shares), request)
-    return np.array([rows.total_weight, result.log_likelihood, result.r_log_r])
+def _for_scoring(density: Density) -> Density:
+    """A row's density needs only the responsibilities that are above its rounding."""
+    return density.replace(shares=_even_shares(density.means.shape[-2]))
+
+
+def per_row(engine: Engine, density: Density, goal: PerRow, rows: Rows) -> Array:
+    """A result for each row. Values are float32 if the engine lets float32 rows be."""
+    is_exact = goal.needs_small_responsibilities
+    density = density.replace(shares=None) if is_exact else _for_scoring(density)
+    values = checked_pass(engine, density, goal, rows)
+    if values.dtype.kind != "f":
+        return values
+    is_float32 = engine.float32 != "never" and rows.element == "float32"
+    return values.astype(np.float32 if is_float32 else np.float64, copy=False)
+
+
+class Totals(dict[str, Array]):
+    """Tallies that add, from one batch of rows to the next."""
+
+    def __add__(self, other: Tallies) -> "Totals":
+        return Totals({name: value + other[name] for name, value in self.items()})
+
+
+def totals(engine: Engine, density: Density, goal: LogLikelihood, rows: Rows) -> Totals:
+    """The goal's tallies, the rows' "weight", and the "n_rows" that have any."""
+    tallies = checked_pass(engine, _for_scoring(density), goal, rows)
+    n_rows = len(rows.X) if rows.weights is None else np.count_nonzero(rows.weights)
+    return Totals(tallies, weight=rows.problem_weights, n_rows=np.array(n_rows))

@@ -1,12 +1,16 @@
 """Which parameters the M-step must leave alone."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..kernels import Array
 from .families import Family
+
+#: All components or none, or some by number or by mask.
+Choice = bool | ArrayLike
 
 
 class Frozen(NamedTuple):
@@ -21,7 +25,7 @@ class Frozen(NamedTuple):
         return self.weights | self.means | self.covariances
 
 
-def _mask(name: str, choice: Any, n_components: int) -> Array:
+def _mask(name: str, choice: Choice, n_components: int) -> Array:
     if isinstance(choice, bool | np.bool_):
         return np.full(n_components, bool(choice))
     chosen = np.asarray(choice)
@@ -36,7 +40,9 @@ def _mask(name: str, choice: Any, n_components: int) -> Array:
     return np.isin(np.arange(n_components), chosen)
 
 
-def as_frozen(frozen: Mapping[str, Any] | None, family: Family, n_components: int) -> Frozen | None:
+def as_frozen(
+    frozen: Mapping[str, Choice] | None, family: Family, n_components: int
+) -> Frozen | None:
     """Parse the ``frozen`` option. None means that nothing is frozen."""
     if frozen is None:
         return None

@@ -3,35 +3,31 @@
 import dataclasses
 import math
 from collections.abc import Mapping
-from numbers import Real
-from typing import Any
+from typing import Literal, Self, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.mixture._gaussian_mixture import _compute_precision_cholesky
 
-from ..kernels import SINGULAR, Array, Covariances, Safeguards
-from .families import Family, Problem, family_named
-from .families.fixed_shape import as_shapes
-from .frozen import Frozen, as_frozen
+from ..kernels import Array, Covariances, Engine, Safeguards
+from . import batch
+from .errors import EmptyComponentError
+from .families import Family, Update, check_definite, family_named
+from .frozen import Choice, Frozen, as_frozen
 from .mixture import Mixture
+from .prior import Augmented, Prior
 from .splitting import reseed
-from .statistics import KINDS, Statistics, outer_sums
+from .statistics import Statistics
 
-ON_EMPTY = ("reseed", "keep", "drop", "raise")
+OnEmpty = Literal["reseed", "keep", "drop", "raise"]
+ON_EMPTY = get_args(OnEmpty)
 # A component is empty when its count is lost in the rounding of the total.
 _EMPTY_SHARE = float(np.finfo(np.float64).eps)
+# After this many reseeds in one run, an empty component is kept at weight 0.
+_MOST_RESEEDS = 10
 
 
 def find_empty(counts: Array) -> Array:
-    return counts <= _EMPTY_SHARE * sum(counts.tolist())
-
-
-def check_definite(blocks: Covariances) -> Covariances:
-    if SINGULAR in blocks.status.tolist():
-        # Raises scikit-learn's own ValueError: callers match its words, which vary by version.
-        _compute_precision_cholesky(np.zeros((1, 1)), "diag")
-    return blocks
+    return counts <= _EMPTY_SHARE * np.add.reduce(counts, -1, keepdims=True)
 
 
 def _per_column(name: str, value: ArrayLike, d: int) -> Array:
@@ -44,129 +40,173 @@ def _per_column(name: str, value: ArrayLike, d: int) -> Array:
     return np.full(d, values)
 
 
-def as_safeguards(d: int, floor: ArrayLike, penalty: ArrayLike, ridge: ArrayLike) -> Safeguards:
-    ridge, floor = _per_column("reg_covar", ridge, d), _per_column("eigenvalue_floor", floor, d)
-    return Safeguards(_per_column("penalty", penalty, d), ridge, floor)
+def as_safeguards(d: int, floor: ArrayLike, ridge: ArrayLike = 0.0) -> Safeguards:
+    return Safeguards(_per_column("reg_covar", ridge, d), _per_column("eigenvalue_floor", floor, d))
+
+
+def as_penalty(family: Family, d: int, penalty: ArrayLike) -> Prior | None:
+    weights = _per_column("penalty", penalty, d)
+    return Prior.penalty(family.layout, weights) if weights[0] else None
 
 
 @dataclasses.dataclass(frozen=True)
 class Maximizer:
-    """The M-step with its options checked once, for a loop to call many times."""
+    """The M-step with its options checked once, for a loop to call many times.
+
+    It takes one problem or a batch. Safeguards and the prior may differ from problem to problem.
+    """
 
     family: Family
     safeguards: Safeguards
-    shapes: Array | None = None
-    min_scale: float = 0.0
-    on_empty: str = "raise"
+    prior: Prior | None = None
+    on_empty: OnEmpty = "raise"
     frozen: Frozen | None = None
-    n_jobs: int | None = None
+    engine: Engine = dataclasses.field(default_factory=Engine)
+    reseeds_left: Array | int = _MOST_RESEEDS
 
     def __post_init__(self) -> None:
-        name, floor = self.family.name, self.safeguards.floor
+        floor = self.safeguards.floor
         if self.on_empty not in ON_EMPTY:
             raise ValueError(f"on_empty must be one of {ON_EMPTY}, got {self.on_empty!r}.")
-        if not (isinstance(self.min_scale, Real) and 0 <= self.min_scale < math.inf):
-            raise ValueError(f"min_scale must be a finite number >= 0, got {self.min_scale!r}.")
-        if name != "fixed_shape" and (self.shapes is not None or self.min_scale):
+        if not self.family.is_scale_free and (floor != floor[..., :1]).any():
             raise ValueError(
-                f"covariance_shape and min_scale need covariance_type='fixed_shape', not {name!r}."
+                f"With covariance_type={self.family.name!r}, eigenvalue_floor is one number."
             )
-        if name == "fixed_shape" and self.shapes is None:
-            raise ValueError("covariance_type='fixed_shape' needs a covariance_shape.")
-        if not self.family.is_scale_free and floor.min() < floor.max():
-            raise ValueError(f"With covariance_type={name!r}, eigenvalue_floor is one number.")
         if self.frozen is not None and self.on_empty == "drop":
             raise ValueError("frozen does not combine with on_empty='drop', which renumbers.")
 
     @property
     def chained(self) -> Safeguards | None:
         """What a pass needs to go on to the covariance update itself, if it can."""
-        return self.safeguards if self.family.is_fused and self.frozen is None else None
+        is_plain = self.family.is_fused and self.frozen is None and self.prior is None
+        return self.safeguards if is_plain else None
 
-    def __call__(
-        self,
-        statistics: Statistics,
-        previous: Mixture | None = None,
-        solved: Covariances | None = None,
-    ) -> Mixture:
-        """``solved`` is the result of a pass that was given this maximizer's own `chained`."""
-        statistics = statistics.as_kind(KINDS[self.family.form])
-        is_empty, shapes = find_empty(statistics.counts), self.shapes
-        if previous is not None and shapes is not None and len(shapes) > len(is_empty):
-            shapes = previous.shapes  # components have been dropped
+    def for_problems(self, problems: Array | int) -> Self:
+        return dataclasses.replace(
+            self,
+            safeguards=Safeguards._make(
+                batch.take_unless_shared(part, 1, problems) for part in self.safeguards
+            ),
+            prior=self.prior and self.prior.for_problems(problems),
+            reseeds_left=batch.take_unless_shared(self.reseeds_left, 0, problems),
+        )
+
+    def find_empty(self, statistics: Statistics) -> Array:
+        """The components that have neither rows nor pseudo-rows to place them."""
+        counts = statistics.counts
+        return find_empty(counts if self.prior is None else counts + self.prior.mean_counts)
+
+    def will_restructure(self, statistics: Statistics) -> Array | bool:
+        """Whether components will be reseeded or dropped, after which the objective may fall."""
+        if self.on_empty in ("keep", "raise"):
+            return False
+        is_empty = self.find_empty(statistics)
         if not np.count_nonzero(is_empty):
-            return self._update(statistics, previous, is_empty, is_empty, shapes, solved)
-        if is_empty.all() or self.on_empty == "raise":
-            raise ValueError(
+            return False
+        may_act = self.on_empty == "drop" or self.reseeds_left > 0
+        return np.asarray(is_empty.any(axis=-1) & may_act)
+
+    def log_prior(self, mixture: Mixture) -> Array | float:
+        """What the prior adds to the total log-likelihood."""
+        if self.prior is None:
+            return 0.0
+        parameters = mixture.weights, mixture.means, mixture.factored
+        return self.prior.log_density(mixture.family.layout, *parameters)
+
+    def __call__(self, statistics: Statistics, previous: Mixture | None = None) -> Mixture:
+        statistics = statistics.in_layout(self.family.layout)
+        is_empty = self.find_empty(statistics)
+        if self.frozen is None and not np.count_nonzero(is_empty):
+            return self._update_all(statistics, previous, is_empty)
+        if is_empty.ndim > 1:
+            return self._update_apart(statistics, previous, is_empty)
+        if is_empty.all() or (is_empty.any() and self.on_empty == "raise"):
+            raise EmptyComponentError(
                 f"Components {np.flatnonzero(is_empty).tolist()} are empty: no row belongs to "
                 "them. Use fewer components, another start, or another on_empty policy."
             )
         if self.on_empty == "drop":
-            alive, none = ~is_empty, is_empty[~is_empty]
-            previous = previous and _select(previous, alive)
-            shapes = None if shapes is None else shapes[alive]
-            return self._update(statistics.select(alive), previous, none, none, shapes)
-        is_idle = is_empty
-        if self.on_empty == "reseed":
+            return self.without(is_empty)(
+                statistics.select(~is_empty), previous and previous.select(~is_empty)
+            )
+        if self.on_empty == "reseed" and self.reseeds_left > 0:
             is_free = True if self.frozen is None else ~self.frozen.anywhere
             if (~is_empty & is_free).any():
                 statistics = reseed(statistics, is_empty & is_free, ~is_empty & is_free)
-                is_idle = find_empty(statistics.counts)
-        return self._update(statistics, previous, is_idle, is_empty, shapes)
-
-    def _update(
-        self,
-        statistics: Statistics,
-        previous: Mixture | None,
-        is_idle: Array,
-        was_empty: Array,
-        shapes: Array | None,
-        solved: Covariances | None = None,
-    ) -> Mixture:
-        counts, means, scatter = statistics.counts, statistics.means, statistics.blocks
-        last = None if previous is None else previous.blocks.matrices
-        problem = Problem(
-            counts, scatter, self.safeguards, last, shapes, self.min_scale, self.n_jobs
-        )
-        if self.frozen is None and not np.count_nonzero(is_idle):
-            weights, blocks = counts / sum(counts.tolist()), solved or self.family.estimate(problem)
-        elif previous is None:
+        is_idle = self.find_empty(statistics)
+        if self.frozen is None and not is_idle.any():
+            return self._update_all(statistics, previous, is_empty)
+        if previous is None:
             raise ValueError("frozen and on_empty='keep' need the previous Mixture.")
-        else:
-            frozen = self.frozen or Frozen(*[np.zeros_like(is_idle)] * 3)
-            weights = _free_weights(np.where(is_idle, 0.0, counts), previous, frozen.weights)
-            means = np.where((frozen.means | is_idle)[:, None], previous.means, means)
-            scatter = scatter + outer_sums(statistics.kind, counts, statistics.means - means)
-            is_free = ~(frozen.covariances | is_idle)
-            blocks = self._some_covariances(problem._replace(scatter=scatter), previous, is_free)
-        check_definite(blocks)
-        return Mixture.of(self.family, weights, means, blocks, empty=was_empty, shapes=shapes)
+        return self._update_some(statistics, previous, is_idle, is_empty)
 
-    def _some_covariances(self, problem: Problem, previous: Mixture, is_free: Array) -> Covariances:
-        if not is_free.any():
-            return previous.blocks
-        if self.family.form == "tied":
-            return self.family.estimate(problem._replace(counts=problem.counts[is_free]))
-        names = [
-            n
-            for n in ("counts", "scatter", "previous", "shapes")
-            if getattr(problem, n) is not None
-        ]
-        fresh = self.family.estimate(
-            problem._replace(**{n: getattr(problem, n)[is_free] for n in names})
+    def without(self, is_dropped: Array) -> Self:
+        """The M-step for the components that are left."""
+        prior = self.prior and self.prior.select(~is_dropped)
+        return dataclasses.replace(self, family=self.family.select(~is_dropped), prior=prior)
+
+    def _augmented(self, statistics: Statistics, is_active: Array | bool = True) -> Augmented:
+        if self.prior is None:
+            return Augmented.without_prior(statistics)
+        return self.prior.add_to(statistics, is_active)
+
+    def _covariance_update(self, sums: Augmented, previous: Mixture | None) -> Update:
+        last = None if previous is None else previous.factored.matrices
+        has_prior = self.prior is not None
+        return Update(
+            sums.scatter_counts, sums.scatter, self.safeguards, last, has_prior, self.engine
         )
-        blocks = Covariances._make(part.copy() for part in previous.blocks)
-        for whole, part in zip(blocks, fresh):
-            whole[is_free] = part
-        return blocks
 
-    def penalty_term(self, mixture: Mixture) -> float:
-        """What the inverse-trace penalty takes from the total log-likelihood."""
-        if not self.safeguards.penalty[0]:
-            return 0.0
-        factors = mixture.blocks.factors
-        traces = (np.einsum("kij,kij->kj", factors, factors) * self.safeguards.penalty).sum(axis=1)
-        return float((traces * (mixture.weights > 0)).sum()) / 2
+    def _update_all(
+        self, statistics: Statistics, previous: Mixture | None, was_empty: Array
+    ) -> Mixture:
+        sums = self._augmented(statistics)
+        weights = sums.weight_counts / np.add.reduce(sums.weight_counts, -1, keepdims=True)
+        solved = statistics.solved if self.chained is not None else None
+        factored = solved or self.family.estimate(self._covariance_update(sums, previous))
+        return Mixture.of(self.family, weights, sums.means, check_definite(factored), was_empty)
+
+    def _update_apart(
+        self, statistics: Statistics, previous: Mixture | None, is_empty: Array
+    ) -> Mixture:
+        """A batch, of which those with empty or frozen components go one at a time."""
+        is_apart = is_empty.any(axis=-1) | (self.frozen is not None)
+        rest, numbers = np.flatnonzero(~is_apart), np.flatnonzero(is_apart)
+
+        def update(problems: Array | int) -> Mixture:
+            with batch.numbered(problems, len(is_empty)):
+                return self.for_problems(problems)(*batch.take((statistics, previous), problems))
+
+        parts = [batch.stack([update(problem) for problem in numbers.tolist()])]
+        parts += [update(rest)] if len(rest) else []
+        return batch.take(batch.concatenate(parts), np.argsort(np.append(numbers, rest)))
+
+    def _update_some(
+        self, statistics: Statistics, previous: Mixture, is_idle: Array, was_empty: Array
+    ) -> Mixture:
+        """Frozen parameters, and idle components but for their weights, stay as they were."""
+        sums = self._augmented(statistics, ~is_idle)
+        frozen = self.frozen or Frozen(*[np.zeros_like(is_idle)] * 3)
+        weights = _free_weights(
+            np.where(is_idle, 0.0, sums.weight_counts), previous, frozen.weights
+        )
+        means = np.where((frozen.means | is_idle)[:, None], previous.means, sums.means)
+        scatter = sums.scatter + statistics.layout.outer(sums.mean_counts, sums.means - means)
+        update = self._covariance_update(sums._replace(scatter=scatter), previous)
+        factored = self._some_covariances(update, previous, ~(frozen.covariances | is_idle))
+        return Mixture.of(self.family, weights, means, check_definite(factored), was_empty)
+
+    def _some_covariances(self, update: Update, previous: Mixture, is_free: Array) -> Covariances:
+        if not is_free.any():
+            return previous.factored
+        layout = self.family.layout
+        fresh = self.family.select(is_free).estimate(update.select(layout, is_free))
+        if layout.is_pooled:
+            return fresh
+        factored = Covariances._make(part.copy() for part in previous.factored)
+        for whole, part in zip(factored, fresh):
+            whole[is_free] = part
+        return factored
 
 
 class LenientMaximizer(Maximizer):
@@ -176,13 +216,13 @@ class LenientMaximizer(Maximizer):
     Programs that run there because of it must run here.
     """
 
-    def __call__(self, statistics: Statistics, *others: Any, **named: Any) -> Mixture:
-        if statistics.kind == "diagonal":
-            counts, means = statistics.counts, statistics.means
-            rounding = outer_sums("diagonal", 10 * _EMPTY_SHARE * (counts < 1.5), means)
-            blocks = np.where(statistics.blocks > 0, statistics.blocks, rounding)
-            statistics = Statistics.of("diagonal", counts, means, blocks)
-        return super().__call__(statistics, *others, **named)
+    def __call__(self, statistics: Statistics, previous: Mixture | None = None) -> Mixture:
+        layout, counts, means = statistics.layout, statistics.counts, statistics.means
+        if layout.is_diagonal:
+            rounding = layout.outer(10 * _EMPTY_SHARE * (counts < 1.5), means)
+            scatter = np.where(statistics.matrices > 0, statistics.matrices, rounding)
+            statistics = Statistics.of(layout, counts, means, scatter)
+        return super().__call__(statistics, previous)
 
 
 def _free_weights(counts: Array, previous: Mixture, is_frozen: Array) -> Array:
@@ -192,13 +232,6 @@ def _free_weights(counts: Array, previous: Mixture, is_frozen: Array) -> Array:
         return previous.weights
     left = max(1 - previous.weights[is_frozen].sum(), 0.0)
     return np.where(is_frozen, previous.weights, counts * left / free_count)
-
-
-def _select(mixture: Mixture, chosen: Array) -> Mixture:
-    blocks = mixture.blocks
-    if mixture.family.form != "tied":
-        blocks = Covariances._make(part[chosen] for part in blocks)
-    return Mixture.of(mixture.family, mixture.weights[chosen], mixture.means[chosen], blocks)
 
 
 def maximize(
@@ -211,8 +244,8 @@ def maximize(
     covariance_shape: ArrayLike | None = None,
     min_scale: float = 0,
     previous: Mixture | None = None,
-    on_empty: str = "raise",
-    frozen: Mapping[str, Any] | None = None,
+    on_empty: OnEmpty = "raise",
+    frozen: Mapping[str, Choice] | None = None,
 ) -> Mixture:
     """The M-step: the mixture that best explains the statistics.
 
@@ -249,19 +282,14 @@ def maximize(
     if not isinstance(previous, Mixture | None):
         raise TypeError("previous must be a Mixture, such as a fitted estimator's mixture_.")
     family, (K, d) = family_named(covariance_type), statistics.means.shape
-    if previous is not None and (
-        previous.means.shape != (K, d) or previous.family.form != family.form
-    ):
-        raise ValueError(
-            f"previous is {previous!r}, which does not match {statistics!r} as {family.name!r}."
-        )
-    shapes = previous.shapes if previous and family.name == "fixed_shape" else None
-    maximizer = Maximizer(
-        family,
-        as_safeguards(d, eigenvalue_floor, penalty, reg_covar),
-        shapes if covariance_shape is None else as_shapes(covariance_shape, K, d),
-        min_scale,
-        on_empty,
-        as_frozen(frozen, family, K),
-    )
+    if previous is not None:
+        if previous.means.shape != (K, d) or previous.family.layout is not family.layout:
+            raise ValueError(
+                f"previous is {previous!r}, which does not match {statistics!r} as {family.name!r}."
+            )
+        family = previous.family if previous.family.name == family.name else family
+    family = family.configured(K, d, covariance_shape=covariance_shape, min_scale=min_scale or None)
+    safeguards = as_safeguards(d, eigenvalue_floor, reg_covar)
+    prior = as_penalty(family, d, penalty)
+    maximizer = Maximizer(family, safeguards, prior, on_empty, as_frozen(frozen, family, K))
     return maximizer(statistics, previous)

@@ -8,11 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import check_array
 
-from ..kernels import FLOORED, Array, Covariances, Gaussians, Request
+from ..kernels import FLOORED, Array, Covariances, Engine, Gaussians, goals
 from . import sampling
+from .batch import Value
 from .conditional import Conditional, covariances_of
-from .expectation import expect, per_row
-from .families import Family, family_named
+from .expectation import OneBatch, expect, per_row
+from .families import UNCONSTRAINED, Family, family_named
+from .sampling import Seed
 from .statistics import Statistics
 from .validation import as_mixing_weights, as_parameter, as_rows
 
@@ -21,7 +23,9 @@ LOG_2PI = math.log(2 * math.pi)
 
 def log_weights(weights: Array) -> Array:
     """Logarithms, with -inf and no warning for a weight of 0."""
-    return np.log(weights, out=np.full(len(weights), -np.inf), where=weights > 0)
+    if np.count_nonzero(weights) == weights.size:
+        return np.log(weights)
+    return np.log(weights, out=np.full(weights.shape, -np.inf), where=weights > 0)
 
 
 def _as_columns(columns: Any, d: int) -> Array:
@@ -35,7 +39,7 @@ def _as_columns(columns: Any, d: int) -> Array:
     return chosen
 
 
-class Mixture:
+class Mixture(Value):
     """An immutable mixture of K Gaussians in d dimensions.
 
     Parameters
@@ -58,10 +62,11 @@ class Mixture:
     means: Array
     empty: Array
     family: Family
-    #: The covariances as blocks for the kernels, with their factors.
-    blocks: Covariances
-    #: The (K, d, d) shape matrices of "fixed_shape", once `maximize` has been given them.
-    shapes: Array | None = None
+    #: The covariances in the family's layout, with their factors.
+    factored: Covariances
+
+    _per_problem = "weights", "means", "empty", "factored"
+    _shared = ("family",)
 
     def __init__(
         self,
@@ -73,29 +78,54 @@ class Mixture:
         family = family_named(covariance_type)
         places = check_array(means, dtype=np.float64, copy=True, order="C", input_name="means")
         K, d = places.shape
-        blocks = family.checked(covariances, K, d, "covariances")
-        vars(self).update(vars(self.of(family, as_mixing_weights(weights, K), places, blocks)))
+        factored = family.checked(covariances, K, d, "covariances")
+        vars(self).update(vars(self.of(family, as_mixing_weights(weights, K), places, factored)))
 
     @classmethod
     def of(
-        cls, family: Family, weights: Array, means: Array, blocks: Covariances, **extras: Any
+        cls,
+        family: Family,
+        weights: Array,
+        means: Array,
+        factored: Covariances,
+        empty: Array | None = None,
     ) -> Self:
         """Wrap trusted arrays without checking or copying them.
 
         :meta private:
         """
-        self = object.__new__(cls)
-        for values in (weights, means, blocks.matrices):
+        empty = weights == 0 if empty is None else empty
+        for values in (weights, means, factored.matrices, empty):
             values.setflags(write=False)
-        extras.setdefault("empty", weights == 0)
-        vars(self).update(family=family, weights=weights, means=means, blocks=blocks, **extras)
-        return self
+        return cls._from_fields(
+            family=family, weights=weights, means=means, factored=factored, empty=empty
+        )
 
-    def __setattr__(self, name: str, value: object) -> None:
-        raise AttributeError("A Mixture is immutable. Make a new one.")
+    def __getstate__(self) -> dict[str, Any]:
+        """The keys of the saved format. Factoring the covariances again would change their bits."""
+        return {
+            "covariance_type": self.covariance_type,
+            "weights": self.weights,
+            "means": self.means,
+            "empty": self.empty,
+            "shapes": getattr(self.family, "shapes", None),
+            "matrices": self.factored.matrices,
+            "factors": self.factored.factors,
+            "log_dets": self.factored.log_dets,
+            "status": self.factored.status,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        family, means = family_named(state["covariance_type"]), state["means"]
+        if state["shapes"] is not None:
+            family = family.configured(*means.shape[-2:], covariance_shape=state["shapes"])
+        factored = Covariances(
+            *(state[key] for key in ("matrices", "factors", "log_dets", "status"))
+        )
+        vars(self).update(vars(self.of(family, state["weights"], means, factored, state["empty"])))
 
     def __repr__(self) -> str:
-        K, d = self.means.shape
+        K, d = self.means.shape[-2:]
         return f"<Mixture of {K} components and {d} features, {self.covariance_type!r}>"
 
     @property
@@ -106,28 +136,43 @@ class Mixture:
     @property
     def covariances(self) -> Array:
         """The covariances, in the shape that the constructor takes."""
-        return self.family.to_public(self.blocks.matrices, *self.means.shape)
+        return self.family.to_public(self.factored.matrices, *self.means.shape[-2:])
 
     @property
     def covariance_matrices(self) -> Array:
         """The covariances as an ndarray of shape (K, d, d), whatever the family."""
-        return self.family.matrices(self.blocks.matrices, *self.means.shape)
+        return self.family.layout.to_full(self.factored.matrices, *self.means.shape[-2:])
 
     @property
     def floored(self) -> Array:
-        return np.broadcast_to(self.blocks.status == FLOORED, self.weights.shape)
+        return np.broadcast_to(self.factored.status == FLOORED, self.weights.shape)
 
     @functools.cached_property
-    def gaussians(self) -> Gaussians:
+    def density(self) -> Gaussians:
         """The mixture as the kernels take it.
 
         :meta private:
         """
-        return self._gaussians(log_weights(self.weights))
+        return self._density(log_weights(self.weights))
 
-    def _gaussians(self, offsets: Array) -> Gaussians:
-        constants = offsets + (self.blocks.log_dets - self.means.shape[1] / 2 * LOG_2PI)
-        return Gaussians(self.family.form, constants, self.means, self.blocks.factors, self.weights)
+    def _density(self, offsets: Array) -> Gaussians:
+        factored, layout = self.factored, self.family.layout
+        constants = offsets + (factored.log_dets - self.means.shape[-1] / 2 * LOG_2PI)
+        return Gaussians(layout, constants, self.means, factored.factors, self.weights)
+
+    def select(self, components: Array) -> "Mixture":
+        """Some components of one problem, by mask or by number, with their weights as they are.
+
+        :meta private:
+        """
+        factored = self.factored
+        if not self.family.layout.is_pooled:
+            factored = Covariances._make(part[components] for part in factored)
+        weights, means, empty = (a[components] for a in (self.weights, self.means, self.empty))
+        return Mixture.of(self.family.select(components), weights, means, factored, empty)
+
+    def _per_row(self, goal: goals.PerRow, X: ArrayLike, density: Gaussians | None = None) -> Array:
+        return per_row(Engine().exact, density or self.density, goal, as_rows(X))
 
     def log_prob(self, X: ArrayLike) -> Array:
         """The log density of each row.
@@ -140,7 +185,7 @@ class Mixture:
         -------
         ndarray of shape (n,)
         """
-        return per_row(self.gaussians, "log_prob", None, np.float64, as_rows(X))
+        return self._per_row(goals.LogProb(), X)
 
     def component_log_prob(self, X: ArrayLike) -> Array:
         """log N(x; mean_k, covariance_k) for each row and component, without the weights.
@@ -153,8 +198,8 @@ class Mixture:
         -------
         ndarray of shape (n, K)
         """
-        unweighted = self._gaussians(np.zeros(len(self.weights)))
-        return per_row(unweighted, "component_log_prob", None, np.float64, as_rows(X))
+        unweighted = self._density(np.zeros(len(self.weights)))
+        return self._per_row(goals.ComponentLogProb(), X, unweighted)
 
     def responsibilities(self, X: ArrayLike) -> Array:
         """The probability of each component, given each row.
@@ -167,7 +212,7 @@ class Mixture:
         -------
         ndarray of shape (n, K)
         """
-        return per_row(self.gaussians, "responsibilities", None, np.float64, as_rows(X))
+        return self._per_row(goals.Responsibilities(), X)
 
     def predict(self, X: ArrayLike) -> Array:
         """The likeliest component of each row.
@@ -180,7 +225,7 @@ class Mixture:
         -------
         ndarray of int of shape (n,)
         """
-        return per_row(self.gaussians, "labels", None, np.float64, as_rows(X))
+        return self._per_row(goals.Labels(), X)
 
     def statistics(
         self, X: ArrayLike, sample_weight: ArrayLike | None = None, *, r_log_r: bool = False
@@ -198,11 +243,10 @@ class Mixture:
         -------
         Statistics
         """
-        rows = as_rows(X, sample_weight)
-        request = Request(assignment="entropy" if r_log_r else "soft")
-        return expect(lambda function: function(rows), self.gaussians, request)
+        rows = OneBatch(as_rows(X, sample_weight=sample_weight), Engine())
+        return expect(rows, self.density, goals.SumMoments("entropy" if r_log_r else "soft"))
 
-    def sample(self, n: int = 1, random_state: Any = None) -> tuple[Array, Array]:
+    def sample(self, n: int = 1, random_state: Seed = None) -> tuple[Array, Array]:
         """Draw rows, grouped by component.
 
         Parameters
@@ -215,7 +259,7 @@ class Mixture:
         X : ndarray of shape (n, d)
         labels : ndarray of int of shape (n,)
         """
-        return sampling.draw(self.gaussians, self.weights, n, sampling.generator(random_state))
+        return sampling.draw(self.density, self.weights, n, sampling.generator(random_state))
 
     def marginal(self, columns: ArrayLike) -> "Mixture":
         """The distribution of some of the columns.
@@ -230,10 +274,9 @@ class Mixture:
         Mixture
             Its ``covariance_type`` is the narrowest of scikit-learn's four that holds this one's.
         """
-        kept, blocks = _as_columns(columns, self.means.shape[1]), self.blocks.matrices
-        if self.family.form != "spherical":
-            blocks = blocks[:, :, kept] if self.family.is_diagonal else blocks[:, kept][:, :, kept]
-        return self._in_own_form(self.weights, self.means[:, kept], blocks)
+        kept = _as_columns(columns, self.means.shape[1])
+        matrices = self.family.layout.take_columns(self.factored.matrices, kept)
+        return self._unconstrained(self.weights, self.means[:, kept], matrices)
 
     def condition(self, columns: ArrayLike, values: ArrayLike) -> "Mixture":
         """The distribution of the other columns, in their order, given the values of some.
@@ -257,15 +300,15 @@ class Mixture:
             raise ValueError("columns names every column, which leaves none to describe.")
         row = as_parameter(np.atleast_1d(np.squeeze(values)), known.shape, "values")[None]
         weights = self.marginal(known).responsibilities(row)[0]
-        if self.family.is_diagonal:
+        if self.family.layout.is_diagonal:
             others = self.marginal(rest)
-            return Mixture.of(others.family, weights, others.means, others.blocks)
-        joint = self.marginal(np.r_[known, rest]).gaussians.as_full()
+            return Mixture.of(others.family, weights, others.means, others.factored)
+        joint = self.marginal(np.r_[known, rest]).density.as_full()
         experts = Conditional.of_joint(joint, len(known)).experts
-        blocks = covariances_of(experts.factors[: len(self.blocks.matrices)])
-        return self._in_own_form(weights, experts.means(row)[:, :, 0], blocks)
+        matrices = covariances_of(experts.factors[: len(self.factored.matrices)])
+        return self._unconstrained(weights, experts.means(row)[:, :, 0], matrices)
 
-    def _in_own_form(self, weights: Array, means: Array, blocks: Array) -> "Mixture":
-        family = family_named(self.family.form)
-        factored = family.factorize(np.ascontiguousarray(blocks), means.shape[1])
+    def _unconstrained(self, weights: Array, means: Array, matrices: Array) -> "Mixture":
+        family = UNCONSTRAINED[self.family.layout]
+        factored = family.factorize(np.ascontiguousarray(matrices), means.shape[1])
         return Mixture.of(family, weights, np.ascontiguousarray(means), factored)

@@ -6,10 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from ..kernels import Array, Request, Rows, quiet_blas
+from ..kernels import Array, Engine, Rows, goals, quiet_blas
 from .conditional import Conditional, covariances_of, roots_of, times
-from .expectation import per_row
-from .statistics import checked_pass
+from .expectation import checked_pass, per_row
 
 # Rows are taken in runs whose temporary arrays hold about this many numbers.
 _RUN_ELEMENTS = 1 << 17
@@ -27,7 +26,7 @@ class Predictor(NamedTuple):
     """Results for rows X (n, d), in memory that grows only with the result."""
 
     model: Conditional
-    n_jobs: int | None = None
+    engine: Engine
 
     def _by_runs(self, X: Array, height: int, function: Callable[[Array, Array], Array]) -> Array:
         """``function(gates (K, b), means (K, k, b)) -> (height, k, b)`` as (n, height, k)."""
@@ -36,7 +35,7 @@ class Predictor(NamedTuple):
         result = np.empty((len(X), height, k))
         with quiet_blas(n_components * k * d):
             for run in runs(len(X), n_components * k + d):
-                shares = per_row(gates, "responsibilities", self.n_jobs, np.float64, Rows(X[run]))
+                shares = per_row(self.engine, gates, goals.Responsibilities(), Rows(X[run]))
                 values = function(shares.T.copy(), experts.means(X[run]))
                 result[run] = values.transpose(2, 0, 1)
         return result
@@ -45,9 +44,7 @@ class Predictor(NamedTuple):
         """E[y | x], (n, k)."""
         gates, (intercepts, slopes, _) = self.model
         planes = np.column_stack([slopes.reshape(intercepts.size, -1), intercepts.ravel()])
-        table = np.ascontiguousarray(planes)
-        request = Request("regression", n_jobs=self.n_jobs, precision="float64", table=table)
-        return checked_pass(Rows(X), gates, request).output.values
+        return checked_pass(self.engine, gates, goals.Regression(planes), Rows(X))
 
     def mean_and_std(self, X: Array) -> Array:
         """The mean and the standard deviation of each output, (n, 2, k)."""
@@ -88,9 +85,9 @@ class Predictor(NamedTuple):
 
     def log_prob(self, X: Array, Y: Array) -> Array:
         """log p(y | x), (n,)."""
-        how = "log_prob", self.n_jobs, np.float64
-        result = per_row(self.model.joint, *how, Rows(X, given=Y, name="X or y"))
-        result -= per_row(self.model.gates, *how, Rows(X))
+        engine, goal = self.engine, goals.LogProb()
+        result = per_row(engine, self.model.joint, goal, Rows(X, outputs=Y, name="X or y"))
+        result -= per_row(engine, self.model.gates, goal, Rows(X))
         return result
 
     @property

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from numbers import Integral
-from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
@@ -10,17 +9,20 @@ from sklearn.utils import check_random_state
 
 from ..kernels import Array, Gaussians, white_noise
 
+#: Anything that scikit-learn takes as a random state, or a generator.
+Seed = int | np.random.RandomState | np.random.Generator | None
+
 # Rows are coloured in runs that stay in cache.
 _RUN_ELEMENTS = 1 << 14
 
 
-def generator(random_state: Any) -> np.random.Generator:
+def generator(random_state: Seed) -> np.random.Generator:
     """NumPy's fast generator, seeded by anything that scikit-learn takes as a random state."""
     if isinstance(random_state, np.random.Generator):
         return random_state
-    if not isinstance(random_state, Integral):
-        random_state = check_random_state(random_state).randint(2**31 - 1)
-    return np.random.Generator(np.random.SFC64(int(random_state)))
+    if isinstance(random_state, int | np.integer):
+        return np.random.Generator(np.random.SFC64(int(random_state)))
+    return generator(check_random_state(random_state).randint(2**31 - 1))
 
 
 def _colour(noise: Array, mean: Array, root: Array) -> None:
@@ -39,15 +41,22 @@ def _colour(noise: Array, mean: Array, root: Array) -> None:
 
 
 def _draw(
-    weights: Array, means: Array, root_of: Callable[[int], Array], n: int, rng: Any
+    weights: Array,
+    means: Array,
+    root_of: Callable[[int], Array],
+    n: int,
+    rng: np.random.RandomState | np.random.Generator,
 ) -> tuple[Array, Array]:
     """Rows grouped by component. ``root_of(k)`` is a covariance's root: (d, d), or one row."""
     if not isinstance(n, Integral) or n < 1:
         raise ValueError(f"Invalid value for 'n_samples': {n!r}. It must be at least 1.")
     sizes = rng.multinomial(n, weights / weights.sum())
     shape, start = (n, means.shape[1]), 0
-    is_legacy = isinstance(rng, np.random.RandomState)
-    X = rng.standard_normal(shape) if is_legacy else white_noise(rng, shape)
+    X = (
+        white_noise(rng, shape)
+        if isinstance(rng, np.random.Generator)
+        else rng.standard_normal(shape)
+    )
     for k, size in enumerate(sizes.tolist()):
         if size:
             _colour(X[start : start + size], means[k : k + 1], root_of(k))
@@ -55,10 +64,10 @@ def _draw(
     return X, np.repeat(np.arange(len(sizes)), sizes)
 
 
-def _roots(blocks: Array, root: Callable[[Array], Array]) -> Callable[[int], Array]:
-    if len(blocks) > 1:
-        return lambda k: root(blocks[k])
-    shared = root(blocks[0])
+def _roots(matrices: Array, root: Callable[[Array], Array]) -> Callable[[int], Array]:
+    if len(matrices) > 1:
+        return lambda k: root(matrices[k])
+    shared = root(matrices[0])
     return lambda k: shared
 
 
@@ -72,7 +81,7 @@ def draw(
 
 
 def draw_like_sklearn(
-    weights: Array, means: Array, blocks: Array, n: int, rng: np.random.RandomState
+    weights: Array, means: Array, matrices: Array, n: int, rng: np.random.RandomState
 ) -> tuple[Array, Array]:
     """The rows that scikit-learn draws from the same seed: NumPy's legacy sampler uses the SVD."""
 
@@ -82,4 +91,4 @@ def draw_like_sklearn(
         _, values, axes = np.linalg.svd(covariance)
         return np.sqrt(values)[:, None] * axes
 
-    return _draw(weights, means, _roots(blocks, root), n, rng)
+    return _draw(weights, means, _roots(matrices, root), n, rng)

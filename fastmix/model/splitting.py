@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ..kernels import Array
-from .statistics import Statistics, outer_sums
+from ..kernels import Array, Layout
+from .statistics import Statistics
 
 # Each half of a Gaussian has its mean this many standard deviations from the cut.
 _HALF_MEAN = 0.8
@@ -15,53 +15,51 @@ def _overall_scales(statistics: Statistics) -> Array:
     return np.where(scales > 0, scales, 1.0)
 
 
-def _longest_axes(spreads: Array, scales: Array) -> Array:
-    """One standard deviation along the longest axis of each block, in units of ``scales``."""
-    if spreads.shape[1] == 1:
-        widest = (spreads[:, 0] / scales**2).argmax(axis=1)
-        return np.sqrt(np.abs(spreads[:, 0])) * (np.arange(len(scales)) == widest[:, None])
-    values, vectors = np.linalg.eigh(spreads / np.outer(scales, scales))
+def _longest_axes(layout: Layout, covariances: Array, scales: Array) -> Array:
+    """One standard deviation along the longest axis of each covariance, in units of ``scales``."""
+    if layout.is_diagonal:
+        variances = layout.diagonals(covariances)
+        widest = (variances / scales**2).argmax(axis=1)
+        return np.sqrt(np.abs(variances)) * (np.arange(len(scales)) == widest[:, None])
+    values, vectors = np.linalg.eigh(covariances / np.outer(scales, scales))
     return np.sqrt(np.abs(values[:, -1:])) * vectors[:, :, -1] * scales
 
 
 def without_pooled_scatter(statistics: Statistics) -> Statistics:
     """For a selection that will be put with another, which already holds all the pooled scatter."""
-    if statistics.kind != "pooled":
+    if not statistics.layout.is_pooled:
         return statistics
-    blocks = np.zeros_like(statistics.blocks)
-    return Statistics.of("pooled", statistics.counts, statistics.means, blocks)
+    nothing = np.zeros_like(statistics.matrices)
+    return Statistics.of(statistics.layout, statistics.counts, statistics.means, nothing)
 
 
 def joined(first: Statistics, second: Statistics) -> Statistics:
     """The components of one followed by those of the other."""
-    is_pooled = first.kind == "pooled"
-    blocks = (
-        first.blocks + second.blocks if is_pooled else np.concatenate([first.blocks, second.blocks])
+    return Statistics.of(
+        first.layout,
+        np.concatenate([first.counts, second.counts], axis=-1),
+        np.concatenate([first.means, second.means], axis=-2),
+        first.layout.join(first.matrices, second.matrices),
     )
-    counts, means = (
-        np.append(first.counts, second.counts),
-        np.concatenate([first.means, second.means]),
-    )
-    return Statistics.of(first.kind, counts, means, blocks)
 
 
 def split_off(statistics: Statistics, donors: Array, scales: Array | None = None) -> Statistics:
     """Cut each donor across its longest axis. One half stays in place, and the other goes last."""
-    kind, halves = statistics.kind, statistics.select(donors).scaled(0.5)
-    counts, means, blocks = (
-        a.copy() for a in (statistics.counts, statistics.means, statistics.blocks)
+    layout, halves = statistics.layout, statistics.select(donors).scaled(0.5)
+    counts, means, scatter = (
+        a.copy() for a in (statistics.counts, statistics.means, statistics.matrices)
     )
-    sizes = counts.sum() / 2 if kind == "pooled" else halves.counts[:, None, None] + 1e-300
     scales = _overall_scales(statistics) if scales is None else scales
-    steps = _HALF_MEAN * _longest_axes(halves.blocks / sizes, scales) + np.zeros_like(halves.means)
-    explained = outer_sums(kind, halves.counts, steps)
+    axes = _longest_axes(layout, layout.take(statistics.covariances, donors), scales)
+    steps = np.broadcast_to(_HALF_MEAN * axes, halves.means.shape)
+    explained = layout.outer(halves.counts, steps)
     counts[donors], means[donors] = halves.counts, halves.means + steps
-    if kind == "pooled":
-        new_blocks = -2 * explained
+    if layout.is_pooled:
+        new_scatter = -2 * explained
     else:
-        new_blocks = blocks[donors] = halves.blocks - explained
-    others = Statistics.of(kind, halves.counts, halves.means - steps, new_blocks)
-    return joined(Statistics.of(kind, counts, means, blocks), others)
+        new_scatter = scatter[donors] = halves.matrices - explained
+    others = Statistics.of(layout, halves.counts, halves.means - steps, new_scatter)
+    return joined(Statistics.of(layout, counts, means, scatter), others)
 
 
 def merged(statistics: Statistics, first: Array, second: Array) -> Statistics:
@@ -89,3 +87,14 @@ def reseed(statistics: Statistics, targets: Array, donors: Array) -> Statistics:
             True,
         )
     return statistics
+
+
+def disjoint(pairs: Array) -> Array:
+    """The pairs that share no component with an earlier one that was kept."""
+    taken: set[int] = set()
+    kept = []
+    for pair in pairs.tolist():
+        if taken.isdisjoint(pair):
+            taken.update(pair)
+            kept.append(pair)
+    return np.array(kept, np.intp).reshape(-1, 2)

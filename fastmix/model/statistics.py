@@ -1,41 +1,26 @@
 """Sufficient statistics, which add."""
 
 from numbers import Integral
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import check_array, check_scalar
 
-from ..kernels import Array, Covariances, Gaussians, Request, Rows, Totals, run_pass
-from .validation import as_parameter, as_rows, explain_non_finite
-
-#: The kind of scatter that each form of covariance needs.
-KINDS = {"full": "full", "tied": "pooled", "diag": "diagonal", "spherical": "diagonal"}
-
-
-def checked_pass(rows: Rows, gaussians: Gaussians, request: Request) -> Totals:
-    """`run_pass`, with an error that names the cause when the rows are not finite."""
-    try:
-        return run_pass(rows, gaussians, request)
-    except FloatingPointError:
-        barred = np.flatnonzero(gaussians.constants == -np.inf)
-        if rows.labels is not None and np.isin(barred, rows.labels).any():
-            raise ValueError(
-                f"labels puts rows in components of weight 0, among {barred.tolist()}."
-            ) from None
-        explain_non_finite(rows)
+from ..kernels import FULL, POOLED, Array, Covariances, Engine, Layout, Rows, transposed
+from ..kernels.layouts import SCATTER_LAYOUTS, Kind
+from ..kernels.records import Precision
+from .batch import Value
+from .validation import as_parameter, as_responsibilities, as_rows
 
 
-def outer_sums(kind: str, weights: Array, vectors: Array) -> Array:
-    """``weights[k] * outer(vectors[k], vectors[k])``, laid out as scatter of this kind."""
-    scaled = vectors * np.sqrt(weights)[:, None]
-    if kind == "pooled":
-        return (scaled.T @ scaled)[None]
-    return scaled[:, None, :] * (scaled[:, :, None] if kind == "full" else scaled[:, None, :])
+def _layout_of(kind: Kind) -> Layout:
+    if not isinstance(kind, str) or kind not in SCATTER_LAYOUTS:
+        raise ValueError(f"kind must be one of {list(SCATTER_LAYOUTS)}, got {kind!r}.")
+    return SCATTER_LAYOUTS[kind]
 
 
-class Statistics:
+class Statistics(Value):
     """The counts, means and scatter of K components. ``a + b`` gives those of both sets of rows.
 
     Parameters
@@ -47,66 +32,88 @@ class Statistics:
         C_k about those means: whole, its diagonal, or summed over components.
     kind : {"full", "diagonal", "pooled"}, default="full"
         Which of the three ``scatter`` is.
-
-    Attributes
-    ----------
-    log_likelihood : float or None
-        The weighted total over rows, when a mixture gave the responsibilities.
-    r_log_r : float or None
-        The weighted sum of r log r over rows and components, when it was asked for.
     """
 
     counts: Array
     means: Array
-    kind: str
-    log_likelihood: float | None = None
-    r_log_r: float | None = None
-    #: The scatter as the kernels lay it out: (K, d, d), (K, 1, d) or (1, d, d).
-    blocks: Array
+    layout: Layout
+    #: The scatter, as the layout stores it.
+    matrices: Array
+    #: Whatever else the pass summed over the rows, by name.
+    tallies: dict[str, Array]
+    #: The least precision in which any of the products were taken.
+    precision: Precision
     #: The covariances, when the pass that gave these statistics went on to update them.
     solved: Covariances | None = None
-    #: The least precision in which any of the products were taken.
-    precision: str = "float64"
+
+    _per_problem = "counts", "means", "matrices", "tallies"
+    _shared = "layout", "precision"
 
     def __init__(
-        self, counts: ArrayLike, means: ArrayLike, scatter: ArrayLike, kind: str = "full"
+        self, counts: ArrayLike, means: ArrayLike, scatter: ArrayLike, kind: Kind = "full"
     ) -> None:
-        self.means = check_array(means, dtype=np.float64, copy=True, input_name="means")
-        K, d = self.means.shape
-        shapes = {"full": (K, d, d), "diagonal": (K, d), "pooled": (d, d)}
-        if kind not in shapes:
-            raise ValueError(f"kind must be one of {list(shapes)}, got {kind!r}.")
-        self.kind, self.counts = kind, as_parameter(counts, (K,), "counts")
-        if self.counts.min() < 0:
+        places = check_array(means, dtype=np.float64, copy=True, input_name="means")
+        layout, (K, d) = _layout_of(kind), places.shape
+        sizes = as_parameter(counts, (K,), "counts")
+        if sizes.min() < 0:
             raise ValueError("counts must not be negative.")
-        scatter = as_parameter(scatter, shapes[kind], "scatter")
-        self.blocks = scatter.reshape(1 if kind == "pooled" else K, -1, d)
-        if kind != "diagonal":
-            skew = np.abs(self.blocks - self.blocks.transpose(0, 2, 1)).max(axis=(1, 2))
-            if (skew > 1e-5 * np.abs(self.blocks).max(axis=(1, 2))).any():
+        matrices = as_parameter(scatter, layout.compact_shape(K, d), "scatter")
+        matrices = matrices.reshape(layout.shape(K, d))
+        if not layout.is_diagonal:
+            skew = np.abs(matrices - transposed(matrices)).max(axis=(1, 2))
+            if (skew > 1e-5 * np.abs(matrices).max(axis=(1, 2))).any():
                 raise ValueError("scatter must be symmetric.")
-        self._seal()
-
-    def _seal(self) -> None:
-        for values in (self.counts, self.means, self.blocks):
-            values.setflags(write=False)
+        vars(self).update(vars(self.of(layout, sizes, places, matrices)))
 
     @classmethod
-    def of(cls, kind: str, counts: Array, means: Array, blocks: Array, **extras: Any) -> Self:
+    def of(
+        cls,
+        layout: Layout,
+        counts: Array,
+        means: Array,
+        matrices: Array,
+        tallies: dict[str, Array] | None = None,
+        precision: Precision = "float64",
+        solved: Covariances | None = None,
+    ) -> Self:
         """Wrap trusted arrays without checking or copying them.
 
         :meta private:
         """
-        self = object.__new__(cls)
-        vars(self).update(kind=kind, counts=counts, means=means, blocks=blocks, **extras)
-        self._seal()
-        return self
+        for values in (counts, means, matrices):
+            values.setflags(write=False)
+        return cls._from_fields(
+            layout=layout,
+            counts=counts,
+            means=means,
+            matrices=matrices,
+            tallies=tallies or {},
+            precision=precision,
+            solved=solved,
+        )
+
+    def __getstate__(self) -> dict[str, object]:
+        """The keys of the saved format, and what a pass on another machine adds to them."""
+        names = "counts", "means", "scatter", "kind", "tallies", "precision"
+        return {name: getattr(self, name) for name in names}
+
+    def __setstate__(self, state: dict) -> None:
+        layout, means = SCATTER_LAYOUTS[state["kind"]], state["means"]
+        scatter = state["scatter"] if "scatter" in state else state["blocks"]  # as 0.1.0 has it
+        matrices = scatter.reshape(*means.shape[:-2], *layout.shape(*means.shape[-2:]))
+        extras = state.get("tallies"), state.get("precision", "float64")
+        vars(self).update(vars(self.of(layout, state["counts"], means, matrices, *extras)))
 
     @classmethod
     def from_responsibilities(
-        cls, X: ArrayLike, resp: ArrayLike, sample_weight: ArrayLike | None = None
+        cls,
+        X: ArrayLike,
+        resp: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        kind: Kind = "full",
     ) -> "Statistics":
-        """Full statistics from any soft assignment.
+        """Statistics from any soft assignment.
 
         Parameters
         ----------
@@ -114,12 +121,12 @@ class Statistics:
         resp : array-like of shape (n, K)
             Not negative. The rows need not sum to 1.
         sample_weight : array-like of shape (n,), optional
+        kind : {"full", "diagonal", "pooled"}, default="full"
+            The scatter to sum. The last two cost less, and serve diagonal and tied covariances.
         """
-        rows = as_rows(X, sample_weight)
-        given = check_array(resp, dtype=np.float64, ensure_non_negative=True, input_name="resp")
-        if len(given) != len(rows.X):
-            raise ValueError(f"resp has {len(given)} rows, but X has {len(rows.X)}.")
-        return assigned(Rows(rows.X, rows.weights, given=given), given.shape[1], "full")
+        rows = as_rows(X, sample_weight=sample_weight)
+        given = as_responsibilities(resp, len(rows.X))
+        return _assigned(rows.replace(responsibilities=given), given.shape[1], kind)
 
     @classmethod
     def from_labels(
@@ -128,8 +135,10 @@ class Statistics:
         labels: ArrayLike,
         sample_weight: ArrayLike | None = None,
         n_components: int | None = None,
+        *,
+        kind: Kind = "full",
     ) -> "Statistics":
-        """Full statistics from a hard assignment.
+        """Statistics from a hard assignment.
 
         Parameters
         ----------
@@ -139,131 +148,143 @@ class Statistics:
         sample_weight : array-like of shape (n,), optional
         n_components : int, optional
             By default the largest label plus 1.
+        kind : {"full", "diagonal", "pooled"}, default="full"
+            The scatter to sum.
         """
-        rows = as_rows(X, sample_weight, labels)
+        rows = as_rows(X, sample_weight=sample_weight, labels=labels)
         if rows.top_label < 0:
             raise ValueError("labels has no known label.")
         if n_components is None:
             n_components = rows.top_label + 1
         check_scalar(n_components, "n_components", Integral, min_val=1)
-        return assigned(rows, n_components, "full")
+        return _assigned(rows, n_components, kind)
+
+    @property
+    def kind(self) -> Kind:
+        """Which scatter these are: "full", "diagonal" or "pooled"."""
+        return self.layout.kind
+
+    @property
+    def log_likelihood(self) -> float | None:
+        """The weighted total over rows, when a mixture gave the responsibilities."""
+        return self._tally("log_likelihood")
+
+    @property
+    def r_log_r(self) -> float | None:
+        """The weighted sum of r log r over rows and components, when it was asked for."""
+        return self._tally("r_log_r")
+
+    def _tally(self, name: str) -> float | None:
+        return self.tallies[name].tolist() if name in self.tallies else None
 
     @property
     def scatter(self) -> Array:
         """C_k about the means: ndarray of shape (K, d, d), (K, d) or (d, d), by ``kind``."""
-        if self.kind == "full":
-            return self.blocks
-        return self.blocks[0] if self.kind == "pooled" else self.blocks[:, 0]
+        *problems, K, d = self.means.shape
+        return self.matrices.reshape(*problems, *self.layout.compact_shape(K, d))
 
     @property
     def within(self) -> Array:
         """The sum of the C_k: ndarray of shape (d, d), or (d,) for diagonal scatter."""
-        return self.scatter if self.kind == "pooled" else self.scatter.sum(axis=0)
+        return self._summed(self.matrices)
 
     @property
     def between(self) -> Array:
         """The scatter of the means about the grand mean, shaped like `within`."""
-        offsets = self.means - self.means[self.counts.argmax()]
-        offsets -= self.counts @ offsets / (self.counts.sum() or 1)
-        if self.kind == "diagonal":
-            return self.counts @ offsets**2
-        return outer_sums("pooled", self.counts, offsets)[0]
+        heaviest = self.counts.argmax(axis=-1)[..., None, None]
+        offsets = self.means - np.take_along_axis(self.means, heaviest, axis=-2)
+        total = self.counts.sum(axis=-1)[..., None, None]
+        offsets -= self.counts[..., None, :] @ offsets / np.where(total > 0, total, 1)
+        layout = self.layout if self.layout.is_diagonal else POOLED
+        return self._summed(layout.outer(self.counts, offsets))
+
+    def _summed(self, matrices: Array) -> Array:
+        total = matrices.sum(axis=-3)
+        return total[..., 0, :] if self.layout.is_diagonal else total
 
     @property
     def diagonals(self) -> Array:
-        """The diagonal of each block of scatter: (K, d), or (1, d) if pooled.
+        """The diagonal of each scatter matrix: (K, d), or (1, d) if pooled.
 
         :meta private:
         """
-        return self.blocks[:, 0] if self.kind == "diagonal" else self.blocks.diagonal(0, 1, 2)
+        return self.layout.diagonals(self.matrices)
 
-    def as_kind(self, kind: str) -> "Statistics":
-        """These statistics with less of the scatter.
+    @property
+    def covariances(self) -> Array:
+        """Scatter over count, in the layout, with 0 for an empty component.
 
         :meta private:
         """
-        if kind == self.kind:
+        return self.matrices / (self.layout.sizes(self.counts) + 1e-300)
+
+    def in_layout(self, layout: Layout) -> "Statistics":
+        """These statistics with only the scatter that covariances in this layout need.
+
+        :meta private:
+        """
+        if layout.kind == self.layout.kind:
             return self
-        if self.kind != "full":
-            raise ValueError(f"This needs {kind} scatter, but the statistics hold {self.kind}.")
-        blocks = self.within[None] if kind == "pooled" else self.diagonals[:, None].copy()
-        extras = {"log_likelihood": self.log_likelihood, "r_log_r": self.r_log_r}
-        return Statistics.of(kind, self.counts, self.means, blocks, **extras)
+        if self.layout is not FULL:
+            raise ValueError(
+                f"This needs {layout.kind} scatter, but the statistics hold {self.kind}."
+            )
+        less = self.within[..., None, :, :] if layout.is_pooled else self.diagonals[..., None, :]
+        fields = self.counts, self.means, less.copy(), self.tallies, self.precision
+        return Statistics.of(layout.scatter, *fields)
 
     def select(self, components: Array) -> "Statistics":
         """The chosen components, by mask or by number. Pooled scatter stays whole.
 
+        In a batch, numbers of shape (P, K') choose for each problem apart.
+
         :meta private:
         """
-        blocks = self.blocks if self.kind == "pooled" else self.blocks[components]
-        return Statistics.of(self.kind, self.counts[components], self.means[components], blocks)
+        index: tuple = (..., components)
+        if components.ndim == 2:
+            index = np.arange(len(components))[:, None], components
+        everything = slice(None)
+        matrices = self.matrices
+        if not self.layout.is_pooled:
+            matrices = matrices[*index, everything, everything]
+        return Statistics.of(
+            self.layout, self.counts[index], self.means[*index, everything], matrices
+        )
 
     def scaled(self, factor: float) -> "Statistics":
         """The statistics of the same rows with their weights multiplied by ``factor``.
 
         :meta private:
         """
-        return Statistics.of(self.kind, self.counts * factor, self.means, self.blocks * factor)
+        return Statistics.of(self.layout, self.counts * factor, self.means, self.matrices * factor)
 
     def __add__(self, other: "Statistics") -> "Statistics":
         if not isinstance(other, Statistics):
             return NotImplemented
-        if other.kind != self.kind or other.means.shape != self.means.shape:
+        if other.layout is not self.layout or other.means.shape != self.means.shape:
             raise ValueError(f"Cannot add {self!r} and {other!r}.")
         counts = self.counts + other.counts
         share = np.divide(other.counts, counts, out=np.zeros_like(counts), where=counts > 0)
         gap = other.means - self.means
         # Step from the heavier mean, so that the place of an empty component costs no digits.
-        ahead = share[:, None]
+        ahead = share[..., None]
         means = np.where(ahead > 0.5, other.means - (1 - ahead) * gap, self.means + ahead * gap)
-        blocks = self.blocks + other.blocks + outer_sums(self.kind, self.counts * share, gap)
-        extras = {
-            name: getattr(self, name) + getattr(other, name)
-            for name in ("log_likelihood", "r_log_r")
-            if getattr(self, name) is not None and getattr(other, name) is not None
+        matrices = self.matrices + other.matrices + self.layout.outer(self.counts * share, gap)
+        tallies = {
+            n: value + other.tallies[n] for n, value in self.tallies.items() if n in other.tallies
         }
         precision = min(self.precision, other.precision)
-        return Statistics.of(self.kind, counts, means, blocks, precision=precision, **extras)
+        return Statistics.of(self.layout, counts, means, matrices, tallies, precision)
 
     def __radd__(self, other: object) -> "Statistics":
         return self if other == 0 else NotImplemented  # so that `sum` works
 
     def __repr__(self) -> str:
-        K, d = self.means.shape
+        K, d = self.means.shape[-2:]
         return f"<Statistics of {K} components and {d} features, with {self.kind} scatter>"
 
 
-def block_statistics(gaussians: Gaussians, request: Request, rows: Rows) -> Statistics:
-    """One pass over one block of rows."""
-    totals = checked_pass(rows, gaussians, request)
-    kind = KINDS[gaussians.form]
-    return Statistics.of(
-        "full" if rows.has_holes and kind == "pooled" else kind,
-        *totals.moments,
-        log_likelihood=None if request.assignment == "given" else totals.log_likelihood,
-        r_log_r=totals.r_log_r if request.assignment == "entropy" else None,
-        solved=totals.covariances,
-        precision=totals.precision,
-    ).as_kind(kind)
+def _assigned(rows: Rows, n_components: int, kind: Kind) -> Statistics:
+    from .expectation import assigned  # which imports this module
 
-
-def unit_gaussians(form: str, means: Array) -> Gaussians:
-    """Gaussians of unit variance and no weights, for passes that need only their places."""
-    K, d = means.shape
-    factors = {"full": (K, 0, d), "tied": (1, d, d), "diag": (K, 1, d), "spherical": (K, 1, 1)}
-    return Gaussians(form, np.zeros(K), means, np.ones(factors[form]))
-
-
-def assigned(rows: Rows, n_components: int, form: str, n_jobs: int | None = None) -> Statistics:
-    """Statistics from the rows' own labels or responsibilities: means first, then scatter."""
-    request = Request(assignment="given", n_jobs=n_jobs, precision="float64")
-    means = np.zeros((n_components, rows.X.shape[1]))
-    for _ in range(2):  # the second round takes out the rounding of the first
-        rough = block_statistics(unit_gaussians("diag", means), request, rows)
-        means, before = rough.means, means
-        if (rough.counts[:, None] * (means - before) ** 2 <= 1e12 * rough.diagonals).all():
-            break
-    constants = np.where(rough.counts > 0, 0.0, -np.inf)  # a tied origin must be within the data
-    return block_statistics(
-        unit_gaussians(form, means)._replace(constants=constants), request, rows
-    )
+    return assigned(rows, n_components, _layout_of(kind), Engine())

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
 import numpy as np
@@ -14,6 +15,8 @@ from ..kernels import Array, Rows, readable
 _MODEL_COPIES = 8
 _SCAN_ELEMENTS = 1 << 20
 _LONG_FRAME = 10_000
+# Weights that sum to less than this, over more rows than that, are shares and not counts.
+_LEAST_COUNT = 2
 
 
 def as_table(X: Any, min_rows: int = 1) -> Array:
@@ -106,12 +109,43 @@ def check_total_weight(total: float) -> None:
         raise ValueError("The sum of sample_weight overflows. Rescale the weights.")
 
 
-def as_rows(
-    X: Any, sample_weight: Any = None, labels: Any = None, allow_missing: bool = False
-) -> Rows:
+def check_weights_are_counts(total: float, n_rows: int, user: str) -> None:
+    """Refuse normalised weights wherever their sum stands for the number of rows."""
+    if total < min(n_rows, _LEAST_COUNT):
+        raise ValueError(
+            f"sample_weight sums to {total:.3g}, which {user} takes for the number of rows. Scale "
+            "the weights so that their sum is that number."
+        )
+
+
+def as_responsibilities(resp: ArrayLike, n_rows: int) -> Array:
+    # scikit-learn's check costs more than a pass over a few rows, so plain arrays get a quick one.
+    is_plain = type(resp) is np.ndarray and resp.ndim == 2 and resp.dtype == np.float64
+    given: Array = resp  # type: ignore[assignment]
+    if not (is_plain and given.size and given.min() >= 0 and given.max() < np.inf):
+        given = check_array(resp, dtype=np.float64, ensure_non_negative=True, input_name="resp")
+    if len(given) != n_rows:
+        raise ValueError(f"resp has {len(given)} rows, but X has {n_rows}.")
+    return given
+
+
+#: The arrays that a user may give beside X, each with its check ``(values, X) -> array``.
+SIDE_ARRAYS: dict[str, Callable[[Any, Array], Array | None]] = {
+    "sample_weight": lambda values, X: as_weights(values, len(X)),
+    "labels": lambda values, X: as_labels(values, len(X)),
+}
+
+
+def as_side(X: Array, side: Mapping[str, Any]) -> dict[str, Any]:
+    """The side arrays that were given, checked against the table that they go with."""
+    return {
+        name: SIDE_ARRAYS[name](values, X) for name, values in side.items() if values is not None
+    }
+
+
+def as_rows(X: Any, *, allow_missing: bool = False, **side: Any) -> Rows:
     X = as_table(X)
-    weights, labels = as_weights(sample_weight, len(X)), as_labels(labels, len(X))
-    rows = Rows(X, weights, labels, allow_missing=allow_missing)
+    rows = Rows(X, allow_missing=allow_missing, **as_side(X, side))
     check_total_weight(rows.total_weight)
     return rows
 
@@ -125,12 +159,12 @@ def slices(X: Array) -> list[slice]:
 def explain_non_finite(rows: Rows) -> NoReturn:
     """Say why a pass over these rows did not come out finite."""
     for part in slices(rows.X):
-        block = rows.X[part]
-        is_bad = np.isinf(block) if rows.allow_missing else ~np.isfinite(block)
+        values = rows.X[part]
+        is_bad = np.isinf(values) if rows.allow_missing else ~np.isfinite(values)
         if is_bad.any():
             row, column = np.argwhere(is_bad)[0]
             place = f"in row {part.start + row}, column {column}"
-            if np.isinf(block[row, column]):
+            if np.isinf(values[row, column]):
                 raise ValueError(f"Input {rows.name} contains infinity, {place}.") from None
             raise ValueError(
                 f"Input {rows.name} contains NaN, {place}. To treat NaN as a missing value, "

@@ -8,7 +8,12 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from ..data import Source, open_source
-from ..kernels import Array, Rows
+from ..kernels import (
+    Array,
+    Engine,
+    Rows,
+    goals,
+)
 from ..model import Mixture
 from ..model.expectation import per_row
 
@@ -86,9 +91,9 @@ def stage(model: Any, X: Any, sample_weight: Any, max_rows: int) -> Scene:
         if sample_weight is not None:
             raise ValueError("sample_weight needs X.")
         return Scene(mixture, _names(model, X, d), np.empty((0, d)), np.empty(0), np.empty(0, int))
-    source = open_source(X, sample_weight, allow_missing=True)
+    source = open_source(X, sample_weight=sample_weight, allow_missing=True)
     rows = _sample(source, max_rows)
     assert rows.weights is not None
-    labels = per_row(mixture.gaussians, "labels", None, np.float64, rows)
+    labels = per_row(Engine().exact, mixture.density, goals.Labels(), rows)
     names = _names(model, source.template, d)
     return Scene(mixture, names, rows.X.astype(np.float64), rows.weights, labels)

@@ -10,7 +10,6 @@ from ..estimators.attributes import read_mixture
 from ..estimators.gaussian import GaussianMixture
 from ..kernels import Array
 from ..model import Mixture
-from ..model.statistics import KINDS
 from ..model.validation import as_mixing_weights
 
 Shape = tuple[int, ...]
@@ -42,8 +41,8 @@ def _size(name: str, means: Array) -> Shape:
 
 def _factors_match(model: Mixture) -> None:
     """The factors whiten the covariances, to within what rounding to float32 can explain."""
-    factors, matrices = model.blocks.factors, model.blocks.matrices
-    if model.family.is_diagonal:
+    factors, matrices = model.factored.factors, model.factored.matrices
+    if model.family.layout.is_diagonal:
         factors, matrices = factors.reshape(-1, 1, 1), matrices.reshape(-1, 1, 1)
     error = np.abs(factors @ matrices @ factors.transpose(0, 2, 1) - np.eye(factors.shape[1]))
     reach = np.abs(factors) @ np.sqrt(np.abs(matrices.diagonal(0, 1, 2)))[..., None]
@@ -52,16 +51,16 @@ def _factors_match(model: Mixture) -> None:
 
 
 def mixture(model: Mixture) -> Mixture:
-    family, blocks, (K, d) = model.family, model.blocks, _size("means", model.means)
-    shape = family.block_shape(K, d)
-    _arrays(model, {"weights": (K,), "means": (K, d)} | _present(model, {"shapes": (K, d, d)}), "d")
-    _arrays(blocks, {"matrices": shape, "factors": shape, "log_dets": shape[:1]}, "d")
-    _arrays(blocks, {"status": shape[:1]}, "B")
+    family, factored, (K, d) = model.family, model.factored, _size("means", model.means)
+    shape = family.layout.shape(K, d)
+    _arrays(model, {"weights": (K,), "means": (K, d)}, "d")
+    _arrays(factored, {"matrices": shape, "factors": shape, "log_dets": shape[:1]}, "d")
+    _arrays(factored, {"status": shape[:1]}, "B")
     _arrays(model, {"empty": (K,)}, "?")
     as_mixing_weights(model.weights, K)
     _factors_match(model)
-    factors, log_dets = family.triangular(blocks.factors, d)
-    is_same = np.array_equal(factors, blocks.factors) and np.allclose(log_dets, blocks.log_dets)
+    factors, log_dets = family.triangular(factored.factors, d)
+    is_same = np.array_equal(factors, factored.factors) and np.allclose(log_dets, factored.log_dets)
     _require(is_same, "The factors are not lower triangles with the given log_dets.")
     return model
 
@@ -93,7 +92,7 @@ def gaussian(estimator: Any) -> None:
     is_counted = isinstance(n_rows, Integral) and int(n_rows) >= 0 and 0 <= weight < math.inf
     _require(is_counted, "The stream's counts are not numbers of rows.")
     if past is not None:
-        is_alike = past.means.shape == model.means.shape and past.kind == KINDS[model.family.form]
+        is_alike = past.means.shape == model.means.shape and past.kind == model.family.layout.kind
         _require(is_alike, f"The stream holds {past!r}, which do not belong to {model!r}.")
 
 

@@ -13,9 +13,7 @@ from ..estimators.conditional import ConditionalMixture
 from ..estimators.gaussian import GaussianMixture
 from ..estimators.selection import MixtureSearch
 from ..fitting.online import Stream
-from ..kernels import Covariances
 from ..model import Mixture, Statistics
-from ..model.families import family_named
 from . import checks
 
 State = dict[str, Any]
@@ -31,16 +29,10 @@ class Kind(NamedTuple):
     restore: Callable[[State], Any]
 
 
-def _mixture_state(mixture: Mixture) -> State:
-    """The factors are kept too, since factoring the covariances again would change their bits."""
-    names = "covariance_type", "weights", "means", "empty", "shapes"
-    return {name: getattr(mixture, name) for name in names} | mixture.blocks._asdict()
-
-
 def _restore_mixture(state: State) -> Mixture:
-    blocks = Covariances._make(state[name] for name in Covariances._fields)
-    parts = family_named(state["covariance_type"]), state["weights"], state["means"], blocks
-    return checks.mixture(Mixture.of(*parts, empty=state["empty"], shapes=state["shapes"]))
+    mixture = object.__new__(Mixture)
+    mixture.__setstate__(state)
+    return checks.mixture(mixture)
 
 
 def _is_fitted_name(name: str) -> bool:
@@ -83,7 +75,7 @@ def _restore_random_state(state: State) -> np.random.RandomState:
 
 #: The models.
 KINDS = {
-    "Mixture": Kind(Mixture, _mixture_state, _restore_mixture),
+    "Mixture": Kind(Mixture, Mixture.__getstate__, _restore_mixture),
     "GaussianMixture": _estimator(GaussianMixture, checks.gaussian),
     "BayesianGaussianMixture": _estimator(BayesianGaussianMixture, checks.bayesian),
     "compat.GaussianMixture": _estimator(compat.GaussianMixture, checks.gaussian),

@@ -1,10 +1,12 @@
-"""The published step for the gates: three lower bounds, each maximised in closed form."""
+"""The published step for the gates: three lower bounds, each maximised in closed layout."""
 
 import math
 
 import numpy as np
 
-from ...kernels import Gaussians
+from ...kernels import (
+    Gaussians,
+)
 from ...model import Statistics
 from ...model.conditional import covariances_of, normalized
 from .problem import Problem, State
@@ -18,7 +20,7 @@ def step_amplitudes(problem: Problem, state: State) -> tuple[Gaussians, Statisti
     """Raising both sums to a least value only shortens the step, which is safe."""
     gates, least = state.model.gates, _LEAST_SHARE * problem.total_weight
     wanted, held = (np.maximum(part.counts, least) for part in (state.posterior, state.gated))
-    gates = normalized(gates._replace(constants=gates.constants + np.log(wanted / held)))
+    gates = normalized(gates.replace(constants=gates.constants + np.log(wanted / held)))
     return gates, problem.passes.of_gates(gates, state.posterior.counts)
 
 
@@ -33,7 +35,7 @@ def step_means(
     least = _LEAST_SHARE * problem.total_weight
     widths = np.maximum(posterior.counts + problem.penalties.gates + 2 * curvatures, least)
     shifts = problem.pull(gates, posterior, gated).first / widths[:, None]
-    gates = gates._replace(means=gates.means + shifts)
+    gates = gates.replace(means=gates.means + shifts)
     return gates, problem.passes.of_gates(gates, posterior.counts)
 
 
@@ -49,7 +51,7 @@ def step_covariances(
     widths = np.maximum(tau + 2 * curvatures, _LEAST_SHARE * problem.total_weight)
     change = problem.pull(gates, posterior, gated).second - tau * covariances
     factors = problem.floored_factors(covariances + change / widths[:, None, None])
-    gates = gates._replace(factors=factors)
+    gates = gates.replace(factors=factors)
     return gates, problem.passes.of_gates(gates, posterior.counts)
 
 

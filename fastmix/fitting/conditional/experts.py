@@ -2,9 +2,12 @@
 
 import numpy as np
 
-from ...kernels import Array
+from ...kernels import (
+    Array,
+    transposed,
+)
 from ...model import Statistics
-from ...model.conditional import Experts, times, transposed
+from ...model.conditional import Experts, times
 from .problem import Problem
 
 # An expert with less of the weight than this has too few rows to learn from.
@@ -27,7 +30,7 @@ def update_experts(problem: Problem, posterior: Statistics, old: Experts) -> Exp
     _, k, d = old.slopes.shape
     is_live = posterior.counts > _IDLE_SHARE * problem.total_weight
     live = posterior.select(is_live)
-    scatter = live.blocks + np.diag([eta] * d + [kappa] * k)
+    scatter = live.matrices + np.diag([eta] * d + [kappa] * k)
     slopes = _divided(scatter[:, d:, :d], scatter[:, :d, :d])
     residual = np.concatenate([-slopes, np.broadcast_to(np.eye(k), (len(slopes), k, k))], axis=2)
     noise = residual @ scatter @ transposed(residual) / live.counts[:, None, None]

@@ -7,9 +7,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import minimize
 
-from ...kernels import Array, Gaussians
+from ...kernels import (
+    FULL,
+    Array,
+    Gaussians,
+    transposed,
+)
 from ...model import Statistics
-from ...model.conditional import roots_of, times, transposed
+from ...model.conditional import roots_of, times
+from ...model.errors import SingularCovarianceError
 from .bounds import bound_gates
 from .problem import Problem, State, Sums, total_log_likelihood
 
@@ -54,7 +60,7 @@ class GateSearch:
         diagonals = np.einsum("kii->ki", T)
         np.exp(diagonals, out=diagonals)
         means = old.means + times(self._roots, unknowns[:, 1 : 1 + d])
-        return Gaussians("full", old.constants + unknowns[:, 0], means, T @ old.factors), T
+        return Gaussians(FULL, old.constants + unknowns[:, 0], means, T @ old.factors), T
 
     def value_and_gradient(self, unknowns: Array) -> tuple[float, Array]:
         """One pass over x, or none at the origin. The best trial is kept."""
@@ -100,10 +106,10 @@ def lbfgs_gates(problem: Problem, state: State) -> tuple[Gaussians, Statistics]:
     if not _climb(search, curvatures, 1e-12 * weight):
         return state.model.gates, state.gated
     best = search.best
-    with contextlib.suppress(np.linalg.LinAlgError):
+    with contextlib.suppress(SingularCovarianceError, np.linalg.LinAlgError):
         factors = problem.within_floor(best.gates.factors)
         if factors is not best.gates.factors:
-            best = search.trial(best.gates._replace(factors=factors))
+            best = search.trial(best.gates.replace(factors=factors))
         if best.value > search.origin.value:
             return best.gates, best.gated
     return bound_gates(problem, state)

@@ -9,13 +9,17 @@ from typing import TypeVar
 import numpy as np
 
 from ...data import InMemory, Source
-from ...kernels import Array, Rows
+from ...kernels import (
+    Array,
+    Engine,
+    Rows,
+)
 from ...model.prediction import runs
 
 T = TypeVar("T")
 
-# A joined block stays in the last cache between its copy and its pass.
-_BLOCK_ELEMENTS = 1 << 18
+# A joined batch stays in the last cache between its copy and its pass.
+_BATCH_ELEMENTS = 1 << 18
 
 
 def _joined(X: Array, Y: Array) -> Array:
@@ -26,45 +30,45 @@ def _joined(X: Array, Y: Array) -> Array:
 
 
 class Pairs(Source):
-    """The columns of X, then those of Y (float64). They are joined only a block at a time."""
+    """The columns of X, then those of Y (float64). They are joined only a batch at a time."""
 
-    def __init__(self, inputs: Rows, Y: Array, n_jobs: int | None = None) -> None:
+    def __init__(self, inputs: Rows, Y: Array, engine: Engine) -> None:
         #: The columns of X alone, which are read in place.
-        self.inputs, self._Y, self.n_jobs = InMemory(inputs, n_jobs=n_jobs), Y, n_jobs
+        self.inputs, self._Y, self.engine = InMemory(inputs, engine), Y, engine
         #: Both, read in place. This serves a pass, but nothing that looks at ``Rows.X`` itself.
-        self.both = InMemory(Rows(inputs.X, inputs.weights, given=Y, name="X or y"), n_jobs=n_jobs)
-        self.n_features, self.is_single = inputs.X.shape[1] + Y.shape[1], False
-        self.template, self._runs = inputs.X, runs(len(Y), self.n_features, _BLOCK_ELEMENTS)
+        self.both = InMemory(Rows(inputs.X, inputs.weights, outputs=Y, name="X or y"), engine)
+        self.n_features, self.is_float32 = inputs.X.shape[1] + Y.shape[1], False
+        self.template, self._runs = inputs.X, runs(len(Y), self.n_features, _BATCH_ELEMENTS)
         self.rows = self.table if len(self._runs) == 1 else None
 
     @functools.cached_property
     def table(self) -> Rows:
         """All of the rows joined, which is a copy: for samples."""
-        return self._block(0, slice(None))
+        return self._batch(0, slice(None))
 
     @property
     def one_row(self) -> float:
         """The weight that counts as a row: 1, or the mean weight if that is less."""
-        return min(self.total_weight / self.survey.n_rows, 1.0)
+        return min(self.total_weight / self.summary.n_rows, 1.0)
 
-    def _block(self, index: int, run: slice) -> Rows:
+    def _batch(self, index: int, run: slice) -> Rows:
         inputs = self.inputs.rows
         weights = None if inputs.weights is None else inputs.weights[run]
         return Rows(_joined(inputs.X[run], self._Y[run]), weights, name="X or y", index=index)
 
-    def _blocks(self) -> Iterator[Rows]:
-        return iter([self.rows]) if self.rows else starmap(self._block, enumerate(self._runs))
+    def _batchs(self) -> Iterator[Rows]:
+        return iter([self.rows]) if self.rows else starmap(self._batch, enumerate(self._runs))
 
     def reduce(self, function: Callable[[Rows], T]) -> T:
-        results = (function(block) for block in self._blocks() if block.total_weight > 0)
+        results = (function(batch) for batch in self._batchs() if batch.total_weight > 0)
         return functools.reduce(operator.add, results)
 
     def map(self, function: Callable[[Rows], Array]) -> Array:
-        return np.concatenate([function(block) for block in self._blocks()])
+        return np.concatenate([function(batch) for batch in self._batchs()])
 
     def distinct_sample(self, size: int, rng: np.random.Generator) -> "Pairs":
         """A sample in sorted order with equal rows merged, so that repeats are just weights."""
         rows, d = self.sample(size, rng), self.inputs.n_features
         table, places = np.unique(rows.X, axis=0, return_inverse=True)
         weights = np.bincount(places.ravel(), rows.weights)
-        return Pairs(Rows(table[:, :d], weights), table[:, d:], self.n_jobs)
+        return Pairs(Rows(table[:, :d], weights), table[:, d:], self.engine)

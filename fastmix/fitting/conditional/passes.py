@@ -1,16 +1,14 @@
 """The passes of CEM, which are those of EM: over (x, y), and over x alone."""
 
-import functools
 from typing import NamedTuple
 
 import numpy as np
 
 from ...data import Source
-from ...kernels import Array, Gaussians, Request, Rows
+from ...kernels import FULL, Array, Gaussians, Rows, goals
 from ...model import Statistics
 from ...model.conditional import Conditional, normalized
-from ...model.expectation import expect
-from ...model.statistics import checked_pass
+from ...model.expectation import checked_pass, expect
 from ..floor import quantiles
 from .pairs import Pairs
 
@@ -33,7 +31,7 @@ class Units(NamedTuple):
         A few wild rows would shrink the others to nothing beside the floor and the ridge. So a
         scale is at most the range of the middle nine tenths, which is 3.3 for a Gaussian.
         """
-        means, widths = source.survey.means, np.sqrt(source.survey.variances)
+        means, widths = source.summary.means, np.sqrt(source.summary.variances)
         low, high = quantiles(sample, np.array([0.05, 0.95]))
         is_spread = high - low > 1e-12 * np.abs(high)
         scales = np.where(is_spread, np.clip(high - low, _LEAST_SCALE * widths, widths), widths)
@@ -45,16 +43,16 @@ class Units(NamedTuple):
     def gaussians_out(self, gaussians: Gaussians) -> Gaussians:
         """Gaussians that give raw rows the values which these give to standard ones."""
         means = gaussians.means * self.scales + self.shifts
-        return gaussians._replace(means=means, factors=gaussians.factors / self.scales)
+        return gaussians.replace(means=means, factors=gaussians.factors / self.scales)
 
     def gaussians_in(self, gaussians: Gaussians) -> Gaussians:
         means = (gaussians.means - self.shifts) / self.scales
-        return gaussians._replace(means=means, factors=gaussians.factors * self.scales)
+        return gaussians.replace(means=means, factors=gaussians.factors * self.scales)
 
     def statistics_in(self, raw: Statistics) -> Statistics:
         means = (raw.means - self.shifts) / self.scales
-        scatter = raw.blocks / self.scales / self.scales[:, None]
-        return Statistics.of("full", raw.counts, means, scatter, log_likelihood=raw.log_likelihood)
+        scatter = raw.matrices / self.scales / self.scales[:, None]
+        return Statistics.of(FULL, raw.counts, means, scatter, raw.tallies)
 
 
 def conditioned(joint: Gaussians, d: int) -> Conditional:
@@ -84,20 +82,13 @@ class Passes(NamedTuple):
         """The sum of c times the tabulated curve, for each gate."""
         inputs = self.pairs.inputs
         raw = self.units.first(inputs.n_features).gaussians_out(gates)
-        request = Request("curvature", n_jobs=inputs.n_jobs, precision="float64", table=table)
-        return inputs.reduce(functools.partial(_tallies, raw, request))
+        return checked_pass(inputs.engine, raw, goals.Curvatures(table), inputs.rows)
 
     @staticmethod
     def _moments(
         source: Source, units: Units, gaussians: Gaussians, counts: Array | None
     ) -> Statistics:
         shares = None if counts is None else counts / counts.sum()
-        raw = units.gaussians_out(gaussians._replace(shares=shares))
-        # The objective is a difference of two sums, which float32 would leave too rough.
-        request = Request(n_jobs=source.n_jobs, precision="float64")
+        raw = units.gaussians_out(gaussians.replace(shares=shares))
         floor = _NEGLIGIBLE_VARIANCE * units.scales**2
-        return units.statistics_in(expect(source.reduce, raw, request, floor))
-
-
-def _tallies(gates: Gaussians, request: Request, rows: Rows) -> Array:
-    return checked_pass(rows, gates, request).counts
+        return units.statistics_in(expect(source, raw, floor=floor))

@@ -6,17 +6,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...kernels import SINGULAR, Array, Gaussians, run_update
+from ...kernels import (
+    FULL,
+    SINGULAR,
+    Array,
+    Gaussians,
+    transposed,
+)
 from ...model import Statistics
 from ...model.conditional import (
     Conditional,
     Experts,
     covariances_of,
     log_diagonals,
-    transposed,
 )
+from ...model.errors import SingularCovarianceError
 from ...model.maximization import as_safeguards
-from ...model.statistics import outer_sums
 from .passes import Passes
 
 
@@ -48,7 +53,7 @@ class Sums(NamedTuple):
         """From the first d columns of the statistics."""
         counts, d = statistics.counts, means.shape[1]
         gaps = statistics.means[:, :d] - means
-        second = statistics.blocks[:, :d, :d] + outer_sums("full", counts, gaps)
+        second = statistics.matrices[:, :d, :d] + FULL.outer(counts, gaps)
         return cls(counts, counts[:, None] * gaps, second)
 
     def squared_distances(self, factors: Array) -> float:
@@ -76,10 +81,10 @@ class Problem:
 
     @functools.cached_property
     def _prior(self) -> Statistics:
-        """The penalty on the gates acts as tau rows with the moments of each starting gate."""
+        """The penalty on the gates is tau pseudo-rows with the moments of each starting gate."""
         tau, start = self.penalties.gates, self.start
         counts, scatter = np.full(len(start.means), tau), tau * covariances_of(start.factors)
-        return Statistics.of("full", counts, start.means.copy(), scatter)
+        return Statistics.of(FULL, counts, start.means.copy(), scatter)
 
     def gate_penalty(self, gates: Gaussians) -> float:
         """tau times the sum of the gates' divergences."""
@@ -111,11 +116,11 @@ class Problem:
 
     def floored_factors(self, covariances: Array) -> Array:
         """Whitening factors, once every eigenvalue below the floor has been raised to it."""
-        safeguards = as_safeguards(covariances.shape[1], self.floor, 0.0, 0.0)
+        safeguards = as_safeguards(covariances.shape[1], self.floor)
         symmetric = (covariances + transposed(covariances)) / 2
-        result = run_update(np.ones(len(covariances)), symmetric, safeguards)
+        result = self.passes.pairs.engine.update(np.ones(len(covariances)), symmetric, safeguards)
         if (result.status == SINGULAR).any():
-            raise np.linalg.LinAlgError("A covariance is singular. Raise eigenvalue_floor.")
+            raise SingularCovarianceError("A covariance is singular. Raise eigenvalue_floor.")
         return result.factors
 
     def within_floor(self, factors: Array) -> Array:

@@ -7,15 +7,21 @@ from typing import NamedTuple
 import numpy as np
 
 from ...data import InMemory
-from ...kernels import Array, Request, Safeguards, row_cost
+from ...kernels import (
+    Array,
+    Layout,
+    Safeguards,
+    goals,
+)
 from ...model import Mixture, Statistics
+from ...model.expectation import checked_pass
 from ...model.families import Family
 from ...model.maximization import Maximizer
-from ...model.splitting import absorbed
-from ...model.statistics import checked_pass
-from .. import em
-from ..learner import MaximumLikelihood
-from ..stopping import LittleLeft
+from ...model.prior import Prior
+from ...model.splitting import absorbed, disjoint
+from ..loop import Trace, em
+from ..loop.learner import MaximumLikelihood
+from ..loop.stopping import LittleLeft
 from . import growing, pruning
 from .kmeans import partition
 from .sample import Units
@@ -40,15 +46,20 @@ class Candidate(NamedTuple):
 
 def typical_variances(statistics: Statistics, floor: Array) -> Array:
     counts = statistics.counts
-    sizes = counts.sum() if statistics.kind == "pooled" else counts[:, None] + 1e-300
+    sizes = counts.sum() if statistics.layout.is_pooled else counts[:, None] + 1e-300
     return np.median(np.abs(statistics.diagonals) / sizes, axis=0) + floor
 
 
 def cautious(family: Family, sample: InMemory, typical: Array, floor: Array) -> Maximizer:
     """An M-step with a slight penalty, so that a handful of rows cannot pass for a cluster."""
     penalty = _PULL * typical * sample.total_weight / len(sample.rows.X)
-    safeguards = Safeguards(penalty, np.zeros_like(floor), floor)
-    return Maximizer(family, safeguards, on_empty="reseed", n_jobs=sample.n_jobs)
+    return Maximizer(
+        family,
+        Safeguards.floored(floor),
+        Prior.penalty(family.layout, penalty),
+        on_empty="reseed",
+        engine=sample.engine,
+    )
 
 
 @dataclasses.dataclass
@@ -57,7 +68,7 @@ class Explorer:
 
     sample: InMemory
     units: Units
-    form: str
+    layout: Layout
     n_components: int
     rng: np.random.Generator
     spent: float = 0.0
@@ -69,35 +80,35 @@ class Explorer:
 
     def _charge(self, n_passes: int, n_components: int) -> None:
         n_rows, d = self.sample.rows.X.shape
-        self.spent += n_passes * (n_rows * row_cost(self.form, d, n_components) + OVERHEAD)
+        self.spent += n_passes * (n_rows * self.layout.row_cost(d, n_components) + OVERHEAD)
 
     def afresh(self) -> Statistics:
         unknown = np.full((self.n_components + self._extra, self.sample.n_features), np.nan)
         self._charge(4, len(unknown))
-        return partition(self.sample, self.form, self.units, unknown, self.rng)
+        return partition(self.sample, self.layout, self.units, unknown, self.rng)
 
     def strays(self, best: Candidate) -> Array:
         self._charge(2, self.n_components)
         most = (self._extra + 1) // 2
-        return growing.find_strays(self.sample, best.model.gaussians, self.units, most, self.rng)
+        return growing.find_strays(self.sample, best.model.density, self.units, most, self.rng)
 
     def grown(self, best: Candidate, strays: Array) -> Statistics:
         return growing.grow(self.sample, best.statistics, strays, self.units, self._extra, self.rng)
 
     def is_clear_cut(self, best: Candidate) -> bool:
         """Whether no two components share rows, so that each is a cluster of its own."""
-        request = Request("log_likelihood", "entropy", self.sample.n_jobs)
-        entropy = -checked_pass(self.sample.rows, best.model.gaussians, request).r_log_r
-        return entropy < _SHARED * best.statistics.counts.min()
+        goal, sample = goals.LogLikelihood("entropy"), self.sample
+        entropy = -checked_pass(sample.engine, best.model.density, goal, sample.rows)["r_log_r"]
+        return bool(entropy < _SHARED * best.statistics.counts.min())
 
     def run(
         self, maximizer: Maximizer, statistics: Statistics, n_steps: int, rule: LittleLeft = _HASTY
     ) -> Candidate:
-        learner = MaximumLikelihood(maximizer)
-        fit = em.run(learner, self.sample, maximizer(statistics), rule, n_steps, accelerate=True)
+        learner = MaximumLikelihood(self.sample, maximizer)
+        fit = em.run(learner, maximizer(statistics), rule, Trace(n_steps), accelerate=True)
         assert fit.statistics is not None
         self._charge(len(fit.objectives), len(statistics.counts))
-        excess = pruning.optimism(fit.statistics.counts, self.sample, self.form).sum()
+        excess = pruning.optimism(fit.statistics.counts, self.sample, self.layout).sum()
         merit = fit.objective - excess / self.sample.total_weight
         return Candidate(merit, fit.statistics, fit.model, len(fit.objectives))
 
@@ -108,6 +119,6 @@ class Explorer:
             prices = pruning.price_merges(self.sample, statistics, maximizer, self.units.scales)
             self._charge(4, len(statistics.counts))
             # Some merges wait, since each changes the price of others.
-            chosen = pruning.disjoint(prices.pairs[:surplus])[: math.ceil(0.7 * surplus)]
+            chosen = disjoint(prices.pairs[:surplus])[: math.ceil(0.7 * surplus)]
             statistics = absorbed(prices.statistics, *chosen.T)
         return self.run(maximizer, statistics, _SETTLING_STEPS)

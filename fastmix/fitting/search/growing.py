@@ -3,7 +3,12 @@
 import numpy as np
 
 from ...data import InMemory
-from ...kernels import Array, Gaussians, Rows, seed_rows
+from ...kernels import (
+    Array,
+    Gaussians,
+    Rows,
+    seed_rows,
+)
 from ...model import Statistics
 from ...model.splitting import joined, split_off
 from ..floor import quantiles
@@ -19,7 +24,7 @@ def find_strays(
 ) -> Array:
     """Up to ``most`` rows, well apart, that no component comes near."""
     rows, weights = sample.rows, weights_of(sample.rows)
-    log_density = log_densities(gaussians, rows, sample.n_jobs)
+    log_density = log_densities(gaussians, rows, sample.engine)
     low, middle = quantiles(Rows(log_density[:, None], weights), np.array([0.1, 0.5]))[:, 0]
     depths = middle - 4 * (middle - low) - log_density
     chosen = np.flatnonzero(
@@ -44,7 +49,7 @@ def grow(
     counts = statistics.counts
     n_splits = min(max(extra - len(strays), 1), len(counts))
     appeal = counts * rng.random(len(counts))
-    if statistics.kind != "pooled":  # the widest may be spanning two small clusters
+    if not statistics.layout.is_pooled:  # the widest may be spanning two small clusters
         widths = (statistics.diagonals / units.scales**2).max(axis=1) / (counts + 1e-300)
         appeal[widths.argmax()] = np.inf
     donors = np.argsort(-appeal)[:n_splits]
@@ -55,4 +60,4 @@ def grow(
     heaviest = statistics.select(np.full(len(strays), counts.argmax()))
     weights = weights_of(sample.rows)
     newcomers = heaviest.scaled(weights[weights > 0].min() / counts.max())
-    return joined(grown, Statistics.of(grown.kind, newcomers.counts, strays, newcomers.blocks))
+    return joined(grown, Statistics.of(grown.layout, newcomers.counts, strays, newcomers.matrices))

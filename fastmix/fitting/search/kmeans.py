@@ -3,10 +3,17 @@
 import numpy as np
 
 from ...data import InMemory
-from ...kernels import Array, Gaussians, Request, Rows, seed_rows
+from ...kernels import (
+    DIAGONAL,
+    Array,
+    Gaussians,
+    Layout,
+    Rows,
+    goals,
+    seed_rows,
+)
 from ...model import Statistics
-from ...model.expectation import expect
-from ...model.statistics import block_statistics, unit_gaussians
+from ...model.expectation import batch_statistics, expect
 from .sample import Units, weights_of
 
 _LLOYD_STEPS = 3
@@ -23,31 +30,29 @@ def _seeds(Z: Array, weights: Array, anchors: Array, rng: np.random.Generator) -
     return seeds
 
 
-def nearest(sample: InMemory, form: str, means: Array, scales: Array) -> Statistics:
+def nearest(sample: InMemory, layout: Layout, means: Array, scales: Array) -> Statistics:
     """The statistics of giving each row to the nearest of ``means``."""
-    gaussians = Gaussians(
-        "diag", np.zeros(len(means)), means, np.tile(1 / scales, (len(means), 1, 1))
+    factors = layout.scatter.from_diagonals(
+        np.tile(1 / scales, (layout.shape(len(means), 1)[0], 1))
     )
-    if form in ("full", "tied"):
-        factors = gaussians.as_full().factors
-        gaussians = gaussians._replace(
-            form=form, factors=factors[:1] if form == "tied" else factors
-        )
-    request = Request(assignment="hard", n_jobs=sample.n_jobs, precision="float64")
-    return expect(sample.reduce, gaussians, request, 1e-12 * scales**2)
+    gaussians = Gaussians(layout.scatter, np.zeros(len(means)), means, factors)
+    exact = sample.with_engine(sample.engine.exact)
+    return expect(exact, gaussians, goals.SumMoments("hard"), 1e-12 * scales**2)
 
 
 def partition(
-    sample: InMemory, form: str, units: Units, anchors: Array, rng: np.random.Generator
+    sample: InMemory, layout: Layout, units: Units, anchors: Array, rng: np.random.Generator
 ) -> Statistics:
     """One component for each row of ``anchors`` (K, d). Those that are not NaN stay in place."""
     is_free = np.isnan(anchors[:, :1])
     if is_free.any():
         Z, weights = units.standardise(sample.rows.X), weights_of(sample.rows)
         places = _seeds(Z, weights, (anchors - units.centres) / units.scales, rng)
-        rows, request = Rows(Z, weights), Request(assignment="hard", n_jobs=sample.n_jobs)
+        rows, goal = Rows(Z, weights), goals.SumMoments("hard")
         for _ in range(_LLOYD_STEPS):
-            moved = block_statistics(unit_gaussians("diag", places), request, rows).means
+            moved = batch_statistics(
+                sample.engine.exact, Gaussians.at(DIAGONAL, places), goal, rows
+            ).means
             places = np.where(is_free, moved, places)
         anchors = np.where(is_free, units.centres + places * units.scales, anchors)
-    return nearest(sample, form, anchors, units.scales)
+    return nearest(sample, layout, anchors, units.scales)

@@ -7,11 +7,19 @@ from collections.abc import Iterator
 import numpy as np
 
 from ...data import InMemory, Source
-from ...kernels import Array, Rows, quiet_blas, row_cost
+from ...kernels import (
+    FULL,
+    POOLED,
+    Array,
+    Engine,
+    Layout,
+    Rows,
+    quiet_blas,
+)
 from ...model import Statistics
 from ...model.families import Family, family_named
 from ...model.maximization import Maximizer
-from ..stopping import LittleLeft, auto_tolerance, is_heavy
+from ..loop.stopping import LittleLeft, auto_tolerance, is_heavy
 from . import pooling
 from .explorer import OVERHEAD, Candidate, Explorer, cautious, typical_variances
 from .kmeans import partition
@@ -58,7 +66,7 @@ def _refine(
     family, (n_components, d) = maximizer.family, statistics.means.shape
     level, size = explorer.sample, len(explorer.sample.rows.X)
     n_parameters = family.n_parameters(n_components, d) + n_components * d
-    tol = max(auto_tolerance(level, family.form, n_components), 0.05 * n_parameters / size)
+    tol = max(auto_tolerance(level, family.layout, n_components), 0.05 * n_parameters / size)
     most = min(_LEVEL_PASSES * n_rows // size, 300)
     return explorer.run(maximizer, statistics, most, LittleLeft(tol))
 
@@ -66,7 +74,7 @@ def _refine(
 @dataclasses.dataclass
 class _Search:
     source: Source
-    form: str  # of the statistics that are wanted
+    layout: Layout  # of the statistics that are wanted
     n_components: int
     floor: Array
     units: Units
@@ -75,47 +83,46 @@ class _Search:
     typical: Array = dataclasses.field(init=False)  # a variance for each column
 
     @property
-    def _is_rough(self) -> bool:
-        return is_heavy(self.source, self.form, self.n_components)
+    def _engine(self) -> Engine:
+        heavy = is_heavy(self.source, self.layout, self.n_components)
+        return self.source.engine._replace(float32="always") if heavy else self.source.engine
 
-    def _maximizer(self, form: str, sample: InMemory) -> Maximizer:
-        return cautious(family_named(form), sample, self.typical, self.floor)
+    def _maximizer(self, layout: Layout, sample: InMemory) -> Maximizer:
+        return cautious(family_named(layout.covariance_type), sample, self.typical, self.floor)
 
     def _begin(self, rows: Rows) -> tuple[Explorer, Statistics]:
-        sample = InMemory(distinct(rows, self.units, self._is_rough), n_jobs=self.source.n_jobs)
-        explorer = Explorer(sample, self.units, self.form, self.n_components, self.rng)
+        sample = InMemory(distinct(rows, self.units), self._engine)
+        explorer = Explorer(sample, self.units, self.layout, self.n_components, self.rng)
         first = explorer.afresh()
         self.typical = typical_variances(first, self.floor)
         return explorer, first
 
     def _draw(self, size: int) -> InMemory:
-        source, rows = self.source, self.source.sample(size, self.rng)
-        rows = Rows(rows.X, rows.weights, allow_missing=rows.allow_missing, is_rough=self._is_rough)
-        return InMemory(rows, n_jobs=source.n_jobs)
+        return InMemory(self.source.sample(size, self.rng), self._engine)
 
     def _budget(self, explorer: Explorer, n_rows: int) -> float:
-        work = n_rows * row_cost(explorer.form, self.source.n_features, self.n_components)
+        work = n_rows * explorer.layout.row_cost(self.source.n_features, self.n_components)
         return self.effort * (_TRY_PASSES * work + _TRY_OVERHEADS * OVERHEAD) - explorer.spent / 2
 
     def on_all(self, rows: Rows) -> Statistics:
         explorer, first = self._begin(rows)
-        maximizer = self._maximizer(self.form, explorer.sample)
+        maximizer = self._maximizer(self.layout, explorer.sample)
         best = explorer.settle(maximizer, first)
         budget = self._budget(explorer, len(explorer.sample.rows.X))
         return _improve(explorer, maximizer, best, budget, 3 * self.effort).statistics
 
     def on_samples(self, rows: Rows) -> Statistics:
-        source, size, n_rows = self.source, len(rows.X), self.source.survey.n_rows
+        source, size, n_rows = self.source, len(rows.X), self.source.summary.n_rows
         explorer, first = self._begin(rows)
-        if self.form == "full" and self._contrast(explorer.sample, first) < pooling.CUT_CONTRAST:
+        if self.layout is FULL and self._contrast(explorer.sample, first) < pooling.CUT_CONTRAST:
             size = max(size, min(2 * size, n_rows // 3))
-            explorer.sample, explorer.form = self._draw(size), "tied"
-            first = first.as_kind("pooled")
-        rows, maximizer = explorer.sample.rows, self._maximizer(explorer.form, explorer.sample)
+            explorer.sample, explorer.layout = self._draw(size), POOLED
+            first = first.in_layout(POOLED)
+        rows, maximizer = explorer.sample.rows, self._maximizer(explorer.layout, explorer.sample)
         best = explorer.settle(maximizer, first)
         budget, is_done = self._budget(explorer, n_rows), explorer.is_clear_cut(best)
-        tail = Tail.find(source, rows, best.model.gaussians, int(self.rng.integers(2**31)))
-        explorer.sample = tail.mixed_into(rows, source.n_jobs, self._is_rough)
+        tail = Tail.find(source, rows, best.model.density, int(self.rng.integers(2**31)))
+        explorer.sample = tail.mixed_into(rows, self._engine)
         # Strays are judged by the fit that has not seen them: one more step would hide them.
         strays = explorer.strays(best)
         if is_done and not len(strays):
@@ -128,18 +135,18 @@ class _Search:
     def _on_levels(
         self, explorer: Explorer, statistics: Statistics, tail: Tail, size: int
     ) -> Statistics:
-        source, n_rows, has_looked = self.source, self.source.survey.n_rows, False
+        source, n_rows, has_looked = self.source, self.source.summary.n_rows, False
         for larger in _level_sizes(size, n_rows, source.n_features):
-            level = tail.mixed_into(source.sample(larger, self.rng), source.n_jobs, self._is_rough)
+            level = tail.mixed_into(source.sample(larger, self.rng), self._engine)
             explorer.sample = level
-            if explorer.form != self.form:
+            if explorer.layout != self.layout:
                 own = self._as_wanted(level, statistics)
                 if self._contrast(level, own) > pooling.SOFT_CONTRAST:
-                    explorer.form, statistics = self.form, own
-            maximizer = self._maximizer(explorer.form, level)
+                    explorer.layout, statistics = self.layout, own
+            maximizer = self._maximizer(explorer.layout, level)
             best = _refine(explorer, maximizer, statistics, n_rows)
             # Where EM had far to go, the smaller sample may have ranked the optima wrongly.
-            if explorer.form == self.form and best.n_steps > _SLOW_STEPS and not has_looked:
+            if explorer.layout == self.layout and best.n_steps > _SLOW_STEPS and not has_looked:
                 explorer.spent, has_looked = 0.0, True
                 budget = self._budget(explorer, n_rows)
                 best = _improve(explorer, maximizer, best, budget, 3 * self.effort)
@@ -150,7 +157,7 @@ class _Search:
         return pooling.contrast(sample, statistics, self.typical, self.floor)
 
     def _as_wanted(self, sample: InMemory, statistics: Statistics) -> Statistics:
-        if statistics.kind == "pooled" and self.form == "full":
+        if statistics.layout.is_pooled and self.layout is FULL:
             return pooling.unpooled(sample, statistics, self.typical, self.floor)
         return statistics
 
@@ -169,13 +176,13 @@ def search(
     ``anchors`` (K, d) gives the places of the components that are known, and NaN for the others.
     ``effort`` multiplies the budget, which is counted in arithmetic and so is the same anywhere.
     """
-    n_rows, form = source.survey.n_rows, family.form
-    size = sample_size(n_rows, n_components, source.n_features, form)
+    n_rows, layout = source.summary.n_rows, family.layout
+    size = sample_size(n_rows, n_components, source.n_features, layout)
     rows = source.sample(size, rng)
     units = Units.of(rows, floor, family.is_scale_free)
     with quiet_blas():
         if anchors is not None or n_components == 1:
             anchors = units.centres[None] if anchors is None else anchors
-            return partition(InMemory(rows, n_jobs=source.n_jobs), form, units, anchors, rng)
-        plan = _Search(source, form, n_components, floor, units, rng, effort)
+            return partition(InMemory(rows, engine=source.engine), layout, units, anchors, rng)
+        plan = _Search(source, layout, n_components, floor, units, rng, effort)
         return plan.on_samples(rows) if size < n_rows else plan.on_all(rows)

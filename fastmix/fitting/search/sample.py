@@ -7,7 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from ...data import InMemory, Source
-from ...kernels import Array, Gaussians, Rows
+from ...kernels import (
+    FULL,
+    Array,
+    Engine,
+    Gaussians,
+    Layout,
+    Rows,
+    goals,
+)
 from ...model.expectation import per_row
 from ...model.validation import slices
 from ..floor import quantiles
@@ -16,9 +24,9 @@ from ..floor import quantiles
 _TAIL_SHARE, _TAIL_ROWS = 0.002, 256
 
 
-def sample_size(n_rows: int, n_components: int, d: int, form: str) -> int:
+def sample_size(n_rows: int, n_components: int, d: int, layout: Layout) -> int:
     """Enough rows to tell a good optimum from a bad one; all of them, if that is nearly as many."""
-    size = max(n_components * (100 + 12 * (d if form == "full" else min(d, 32))), 2048, 10 * d)
+    size = max(n_components * (100 + 12 * (d if layout is FULL else min(d, 32))), 2048, 10 * d)
     return n_rows if n_rows < 1.5 * size else size
 
 
@@ -51,11 +59,11 @@ def weights_of(rows: Rows) -> Array:
     return np.ones(len(rows.X)) if rows.weights is None else rows.weights
 
 
-def log_densities(gaussians: Gaussians, rows: Rows, n_jobs: int | None) -> Array:
-    return per_row(gaussians, "log_prob", n_jobs, np.float64, rows)
+def log_densities(gaussians: Gaussians, rows: Rows, engine: Engine) -> Array:
+    return per_row(engine.exact, gaussians, goals.LogProb(), rows)
 
 
-def distinct(rows: Rows, units: Units, is_rough: bool) -> Rows:
+def distinct(rows: Rows, units: Units) -> Rows:
     """Rows in an order of their own, with repeats folded into weights.
 
     The search then cannot tell weights from repeats, or one order of rows from another.
@@ -66,7 +74,7 @@ def distinct(rows: Rows, units: Units, is_rough: bool) -> Rows:
     firsts = np.flatnonzero(np.append(True, (marked[1:] != marked[:-1]).any(axis=1)))
     weights = np.add.reduceat(weights_of(rows)[order], firsts)
     X = rows.X[order[firsts]].astype(np.float64, copy=False)
-    return Rows(X, weights, allow_missing=rows.allow_missing, is_rough=is_rough)
+    return Rows(X, weights, allow_missing=rows.allow_missing)
 
 
 def tail_edge(log_density: Array, weights: Array) -> float:
@@ -91,14 +99,12 @@ class _Draw:
         return _Draw(*map(np.concatenate, zip(vars(self).values(), vars(other).values()))).best()
 
 
-def _draw_tail(
-    gaussians: Gaussians, edge: float, seed: int, n_jobs: int | None, rows: Rows
-) -> _Draw:
+def _draw_tail(gaussians: Gaussians, edge: float, seed: int, engine: Engine, rows: Rows) -> _Draw:
     rng, draws = np.random.default_rng([seed, rows.index]), []
     for part in slices(rows.X):
         X = rows.X[part]
         block = Rows(X, allow_missing=rows.allow_missing)
-        depths = edge - log_densities(gaussians, block, n_jobs)
+        depths = edge - log_densities(gaussians, block, engine)
         chosen = np.flatnonzero(depths > 0)
         weights = np.ones(len(chosen)) if rows.weights is None else rows.weights[part][chosen]
         # Steep at first, so that a distant cluster outweighs the many rows of an ordinary tail;
@@ -120,18 +126,16 @@ class Tail(NamedTuple):
 
     @classmethod
     def find(cls, source: Source, sample: Rows, gaussians: Gaussians, seed: int) -> "Tail":
-        edge = tail_edge(log_densities(gaussians, sample, source.n_jobs), weights_of(sample))
-        draw = source.reduce(functools.partial(_draw_tail, gaussians, edge, seed, source.n_jobs))
+        edge = tail_edge(log_densities(gaussians, sample, source.engine), weights_of(sample))
+        draw = source.reduce(functools.partial(_draw_tail, gaussians, edge, seed, source.engine))
         threshold = draw.priorities[_TAIL_ROWS:].sum()
         stands_for = np.minimum(threshold / draw.appeals, weights_of(sample).min())
         weights = np.maximum(draw.weights, stands_for * (draw.weights > 0))
         return cls(gaussians, edge, draw.X[:_TAIL_ROWS], weights[:_TAIL_ROWS])
 
-    def mixed_into(self, sample: Rows, n_jobs: int | None, is_rough: bool) -> InMemory:
+    def mixed_into(self, sample: Rows, engine: Engine) -> InMemory:
         """A uniform sample, with these rows in the place of its own tail."""
-        is_body = log_densities(self.gaussians, sample, n_jobs) >= self.edge
+        is_body = log_densities(self.gaussians, sample, engine) >= self.edge
         X = np.concatenate([sample.X, self.X])
         weights = np.concatenate([weights_of(sample) * is_body, self.weights])
-        return InMemory(
-            Rows(X, weights, allow_missing=sample.allow_missing, is_rough=is_rough), n_jobs=n_jobs
-        )
+        return InMemory(Rows(X, weights, allow_missing=sample.allow_missing), engine)

@@ -8,25 +8,24 @@ from ..jit.memory import lanes, load, store
 from ..jit.policy import helper
 from ..jit.target import STRIP
 from ..jit.transcendental import exp, log
+from ..recipe import Recipe, Scratch, Stage, stage
 from ..records import (
-    LOG_LIKELIHOOD,
     LOG_PROB,
     MASS,
-    R_LOG_R,
     SCALE,
     UNSUMMED,
     WEIGHT,
     Array,
     Job,
+    Precision,
     Span,
     Sums,
     Tile,
-    stage,
 )
 
 
-@stage
-def obey_labels(precision: str) -> Any:
+@stage()
+def obey_labels(precision: Precision) -> Any:
     """Leave a labelled row only its own component."""
 
     def run(job: Job, tile: Tile, sums: Sums, span: Span) -> None:
@@ -42,8 +41,12 @@ def obey_labels(precision: str) -> Any:
     return run
 
 
-@stage
-def softmax(precision: str, entropy: bool) -> Any:
+def _likelihood_tallies(recipe: Recipe) -> Scratch:
+    return {"log_likelihood": ()} | ({"r_log_r": ()} if recipe.assignment == "entropy" else {})
+
+
+@stage(tallies=_likelihood_tallies)
+def softmax(precision: Precision, entropy: bool) -> Any:
     """Log-sum-exp. It leaves exp(r - peak), which `weigh` scales, and sums the log-likelihood."""
 
     def run(job: Job, tile: Tile, sums: Sums, span: Span) -> None:
@@ -71,8 +74,9 @@ def softmax(precision: str, entropy: bool) -> Any:
             likelihood = fma(weight, log_prob, likelihood)
             if entropy:
                 r_log_r += scale * mean_gap - weight * log_norm
-        sums.tallies[0, n_components + LOG_LIKELIHOOD] += total(likelihood)
-        sums.tallies[0, n_components + R_LOG_R] += total(r_log_r)
+        sums.tallies[0, span.tally] += total(likelihood)
+        if entropy:
+            sums.tallies[0, span.tally + 1] += total(r_log_r)
 
     return run
 
@@ -87,8 +91,8 @@ def likeliest(r: Array, t: int) -> tuple[Grid, Grid]:
     return winner, peak
 
 
-@stage
-def hardmax(precision: str) -> Any:
+@stage(tallies=_likelihood_tallies)
+def hardmax(precision: Precision) -> Any:
     """In place of `softmax`, give each row wholly to its likeliest component, as k-means does."""
 
     def run(job: Job, tile: Tile, sums: Sums, span: Span) -> None:
@@ -101,13 +105,20 @@ def hardmax(precision: str) -> Any:
             weight = load(per_row, WEIGHT, t, 1, STRIP)
             store(per_row, SCALE, t, weight)
             likelihood = fma(weight, peak, likelihood)
-        sums.tallies[0, len(r) + LOG_LIKELIHOOD] += total(likelihood)
+        sums.tallies[0, span.tally] += total(likelihood)
 
     return run
 
 
-@stage
-def weigh(precision: str) -> Any:
+def assignment_stages(recipe: Recipe) -> list[Stage]:
+    stages = [obey_labels(recipe.precision)] if recipe.is_labelled else []
+    if recipe.assignment == "hard":
+        return [*stages, hardmax(recipe.precision)]
+    return [*stages, softmax(recipe.precision, recipe.assignment == "entropy")]
+
+
+@stage(tallies=lambda recipe: {"counts": (recipe.n_components,)})
+def weigh(precision: Precision) -> Any:
     """Scale ``tile.r`` to weighted responsibilities, and sum them into N_k."""
 
     def run(job: Job, tile: Tile, sums: Sums, span: Span) -> None:
@@ -120,6 +131,6 @@ def weigh(precision: str) -> Any:
                 running += weighted
             mass = total(running)
             masses[MASS, k] = masses[UNSUMMED, k] = mass
-            tallies[0, k] += mass
+            tallies[0, span.tally + k] += mass
 
     return run

@@ -1,4 +1,4 @@
-"""Stages that fill ``tile.r`` with weighted log densities, one for each form of covariance.
+"""Stages that fill ``tile.r`` with weighted log densities, one for each layout of covariances.
 
 Rows are centred before they are whitened, so nothing cancels however far the data lie from 0.
 """
@@ -20,7 +20,12 @@ from ..jit.grid import (
 from ..jit.memory import lanes, load, spread, store
 from ..jit.policy import helper
 from ..jit.target import ACROSS, BLOCK, STRIP
-from ..records import MASS, TEMPORARY, Array, Job, Span, Sums, Tile, stage
+from ..recipe import Recipe, Scratch, stage
+from ..records import MASS, TEMPORARY, Array, Job, Precision, Span, Sums, Tile
+
+
+def centred_panels(recipe: Recipe) -> Scratch:
+    return dict.fromkeys(("z", "wz"), recipe.panel(recipe.padded_width))
 
 
 @helper
@@ -47,8 +52,8 @@ def _heaviest(masses: Array, span: Span) -> int:
     return best
 
 
-@stage
-def narrow_density(precision: str, width: int) -> Any:
+@stage()
+def narrow_density(precision: Precision, width: int) -> Any:
     """Full covariances of up to BLOCK columns, whose factor stays in registers."""
 
     def run(job: Job, tile: Tile, sums: Sums, span: Span) -> None:
@@ -64,8 +69,8 @@ def narrow_density(precision: str, width: int) -> Any:
     return run
 
 
-@stage
-def full_density(precision: str, head: int, prune: bool) -> Any:
+@stage(scratch=centred_panels)
+def full_density(precision: Precision, head: int, prune: bool) -> Any:
     """Full covariances: ``head`` columns first, then blocks.
 
     The distance only grows from block to block. With ``prune``, rows are left as soon as it puts
@@ -105,8 +110,8 @@ def full_density(precision: str, head: int, prune: bool) -> Any:
     return run
 
 
-@stage
-def whiten(precision: str, head: int) -> Any:
+@stage(scratch=centred_panels)
+def whiten(precision: Precision, head: int) -> Any:
     """A tied covariance whitens each row once, into ``tile.wz``, for `axis_density`."""
 
     def run(job: Job, tile: Tile, sums: Sums, span: Span) -> None:
@@ -122,10 +127,10 @@ def whiten(precision: str, head: int) -> Any:
     return run
 
 
-@stage
-def axis_density(precision: str, form: str) -> Any:
-    """Covariances along the axes: "diag", "spherical", or "tied" on rows from `whiten`."""
-    diag, spherical, tied = form == "diag", form == "spherical", form == "tied"
+@stage()
+def axis_density(precision: Precision, layout: str) -> Any:
+    """Covariances along the axes: "diagonal", "spherical", or "pooled" on rows from `whiten`."""
+    diag, spherical, tied = layout == "diagonal", layout == "spherical", layout == "pooled"
 
     def run(job: Job, tile: Tile, sums: Sums, span: Span) -> None:
         x, r, d = tile.wz if tied else tile.x, tile.r, len(tile.x)

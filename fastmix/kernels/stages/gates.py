@@ -11,7 +11,20 @@ from ..jit.pointers import call
 from ..jit.policy import helper
 from ..jit.target import STRIP
 from ..jit.transcendental import exp
-from ..records import LOG_PROB, SCALE, TEMPORARY, WEIGHT, Array, Job, Span, Sums, Tile, stage
+from ..recipe import stage
+from ..records import (
+    ADDRESS,
+    LOG_PROB,
+    SCALE,
+    TEMPORARY,
+    WEIGHT,
+    Array,
+    Job,
+    Precision,
+    Span,
+    Sums,
+    Tile,
+)
 
 _NODES_PER_UNIT, _END = 32, 16
 #: The whitened distances at which a curve is tabulated.
@@ -22,7 +35,7 @@ _MOST_LOG = 700.0
 
 
 def curve_table(values: Array, constant: float, linear: float, logarithmic: float) -> Array:
-    """A curve as `Request.table`: ``values`` at the `NODES`, and a formula beyond them.
+    """A curve as the query of `Curvatures`: ``values`` at the `NODES`, and a formula beyond them.
 
     With rho the squared distance and l = log(rho / 2), the formula is the reciprocal of
     ``constant + linear * rho + logarithmic * (l + log l)``.
@@ -53,23 +66,24 @@ def _measure_rows(job: Job, tile: Tile, k: int, n_rows: int) -> None:
         store(per_row, SCALE, t, c * load(per_row, WEIGHT, t, 1, STRIP))
 
 
-@stage
-def tally_curvature(precision: str) -> Any:
+@stage(tallies=lambda recipe: {"curvatures": (recipe.n_components,)})
+def tally_curvature(precision: Precision) -> Any:
     """Sum weight * c * curve(distance) for each gate, where c is its amplitude over all gates' sum.
 
     A row far from every gate can overflow the sum. Infinity is then a safe overestimate.
     """
 
     def run(job: Job, tile: Tile, sums: Sums, span: Span) -> None:
-        per_row, table = tile.per_row, job.model.table
-        call(job.schedule.inner[0], job, tile, sums, span)  # the softmax overwrote the densities
+        per_row, table = tile.per_row, job.model.query
+        # The softmax overwrote the densities.
+        call(job.schedule.inner[0, ADDRESS], job, tile, sums, span)
         for k in range(len(tile.r)):
             _measure_rows(job, tile, k, span.padded)
             running = 0.0
             for t in range(span.size):
                 if per_row[WEIGHT, t] > 0 and per_row[TEMPORARY, t] > 0:
                     running += per_row[SCALE, t] * _look_up(table, per_row[TEMPORARY, t])
-            sums.tallies[0, k] += running
+            sums.tallies[0, span.tally + k] += running
 
     return run
 
@@ -90,15 +104,15 @@ def _blend_planes(tile: Tile, planes: Array, output: int, n_outputs: int, n_rows
         store(per_row, TEMPORARY, t, blend * load(per_row, SCALE, t, 1, STRIP))
 
 
-@stage
-def emit_regression(precision: str) -> Any:
-    """Write E[y | x]. The table has a row for each gate and output: slopes, then the intercept."""
+@stage()
+def emit_regression(precision: Precision) -> Any:
+    """Write E[y | x]. The query has a row for each gate and output: slopes, then the intercept."""
 
     def run(job: Job, tile: Tile, sums: Sums, span: Span) -> None:
         values, per_row = job.output.values, tile.per_row
         for output in range(values.shape[1]):
-            _blend_planes(tile, job.model.table, output, values.shape[1], span.padded)
+            _blend_planes(tile, job.model.query, output, values.shape[1], span.padded)
             for t in range(span.size):
-                values[span.start + t, output] = per_row[TEMPORARY, t]
+                values[span.target + t, output] = per_row[TEMPORARY, t]
 
     return run

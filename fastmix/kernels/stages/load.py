@@ -4,7 +4,8 @@ from typing import Any
 
 from ..jit.memory import gather, lanes, prefetch, store
 from ..jit.policy import helper
-from ..records import SCALE, WEIGHT, Array, Job, Span, Sums, Tile, stage
+from ..recipe import stage
+from ..records import SCALE, WEIGHT, Array, Job, Precision, Span, Sums, Tile
 
 # Rows read at a time from a wide row-major array: few enough to stay in the first cache.
 _VISIT = 16
@@ -26,8 +27,8 @@ def _transpose_into(panel: Array, rows: Array, span: Span, element: str) -> None
             store(panel, j, t, gather(panel, rows, span.start + t, last, j, element))
 
 
-@stage
-def load_rows(precision: str, element: str) -> Any:
+@stage()
+def load_rows(precision: Precision, element: str) -> Any:
     """Transpose rows of any dtype and layout into the tile, and set their weights."""
 
     def run(job: Job, tile: Tile, sums: Sums, span: Span) -> None:
@@ -45,18 +46,18 @@ def load_rows(precision: str, element: str) -> Any:
     return run
 
 
-@stage
-def load_last_columns(precision: str) -> Any:
+@stage()
+def load_outputs(precision: Precision) -> Any:
     """Complete the rows from a second array, so that x and y are read as one without a copy."""
 
     def run(job: Job, tile: Tile, sums: Sums, span: Span) -> None:
-        _transpose_into(tile.x[job.input.first_bytes.shape[1] :], job.input.given, span, "float64")
+        _transpose_into(tile.x[job.input.first_bytes.shape[1] :], job.input.side, span, "float64")
 
     return run
 
 
-@stage
-def load_responsibilities(precision: str) -> Any:
+@stage()
+def load_responsibilities(precision: Precision) -> Any:
     """Take the caller's responsibilities, or labels, in place of densities and their softmax."""
 
     def run(job: Job, tile: Tile, sums: Sums, span: Span) -> None:
@@ -69,7 +70,7 @@ def load_responsibilities(precision: str) -> Any:
                 if labels[span.start + t] >= 0:
                     r[labels[span.start + t], t] = 1.0
         else:
-            _transpose_into(r, job.input.given, span, "float64")
+            _transpose_into(r, job.input.side, span, "float64")
         for t in range(span.padded):
             per_row[SCALE, t] = per_row[WEIGHT, t]
 

@@ -11,7 +11,21 @@ from ..jit.memory import fetch, lanes, load, put, put_lower, spread, store
 from ..jit.pointers import clear
 from ..jit.policy import helper
 from ..jit.target import ACROSS, BLOCK, STRIP
-from ..records import UNSUMMED, Array, Job, Span, Sums, Tile, stage
+from ..recipe import Recipe, Scratch, stage
+from ..records import UNSUMMED, Array, Job, Precision, Span, Sums, Tile
+from .density import centred_panels
+
+
+def moment_sums(recipe: Recipe) -> Scratch:
+    K, p, layout = recipe.n_components, recipe.padded_width, recipe.layout.scatter
+    n_matrices, height, _ = layout.shape(K, p)
+    return {"first": (K, p), "second": (n_matrices * height, p)}
+
+
+def lane_sums(recipe: Recipe) -> Scratch:
+    sums = moment_sums(recipe)
+    lanes = {f"lane_{name}": (height, p * recipe.lanes) for name, (height, p) in sums.items()}
+    return {**sums, **lanes}
 
 
 @helper
@@ -51,8 +65,8 @@ def _add_triangle(
     put_lower(tile.lane_second, row, i * step, second)
 
 
-@stage
-def full_moments(precision: str, tail: int, blocks: bool) -> Any:
+@stage(scratch=centred_panels)
+def full_moments(precision: Precision, tail: int, blocks: bool) -> Any:
     def run(job: Job, tile: Tile, sums: Sums, span: Span) -> None:
         centres, last = job.model.centres, len(tile.x) - tail if blocks else 0
         for k in range(span.first, span.stop):
@@ -85,8 +99,8 @@ def _add_squares(tile: Tile, centres: Array, k: int, i: int, height: int, n_rows
     put(tile.lane_second, k, i * step, second)
 
 
-@stage
-def diagonal_moments(precision: str, tail: int) -> Any:
+@stage()
+def diagonal_moments(precision: Precision, tail: int) -> Any:
     def run(job: Job, tile: Tile, sums: Sums, span: Span) -> None:
         centres, last = job.model.centres, len(tile.x) - tail
         for k in range(span.first, span.stop):
@@ -111,8 +125,8 @@ def _add_residuals(tile: Tile, centres: Array, k: int, n_rows: int) -> None:
         put(tile.lane_first, k, j * step, fetch(tile.lane_first, k, j * step, 1, 1) + fold(first))
 
 
-@stage
-def pooled_moments(precision: str) -> Any:
+@stage(scratch=centred_panels)
+def pooled_moments(precision: Precision) -> Any:
     """One outer product per row, whatever K is: u (x - origin)', with u = sum_k r_k (x - c_k).
 
     It differs from the pooled scatter by a term in the first moments. As u is small wherever the
@@ -143,8 +157,8 @@ def _flush_row(source: Array, target: Array, row: int, n_columns: int) -> None:
         put(source, row, j * step, zeros(source, 1, 1))
 
 
-@stage
-def flush_lanes(precision: str, triangular: bool) -> Any:
+@stage(scratch=lane_sums, role="flush")
+def flush_lanes(precision: Precision, triangular: bool) -> Any:
     def run(job: Job, tile: Tile, sums: Sums, span: Span) -> None:
         d, pitch = len(tile.x), sums.first.shape[1]
         for k in range(len(tile.lane_first)):

@@ -1,7 +1,7 @@
 """Moments with vectors that run across the columns, over the rows that matter and no others.
 
 This suits a component that holds few of a tile's rows, and any component of wide data, whose
-lanes would not fit in cache. ``tile.spare`` holds the tile row by row, then one component's rows,
+lanes would not fit in cache. ``tile.by_row`` holds the tile row by row, then one component's rows,
 centred and scaled by the roots of their responsibilities.
 """
 
@@ -11,7 +11,9 @@ from ..jit.grid import bits, count_bits, fma, lowest_bit, sqrt, transposed, zero
 from ..jit.memory import add_to, fetch, lanes, load, put, spread, store, tile_rows
 from ..jit.policy import helper
 from ..jit.target import STRIP, TALL
-from ..records import TEMPORARY, UNSUMMED, Array, Job, Span, Sums, Tile, stage
+from ..recipe import Recipe, Scratch, stage
+from ..records import TEMPORARY, UNSUMMED, Array, Job, Precision, Span, Sums, Tile
+from .moments import moment_sums
 
 
 @helper
@@ -41,17 +43,17 @@ def _list_members(tile: Tile, k: int, n_rows: int) -> None:
 def _pack_vectors(
     tile: Tile, sums: Sums, centres: Array, k: int, count: int, diagonal: bool, j: int, n: int
 ) -> None:
-    spare, per_row, indices, packed = tile.spare, tile.per_row, tile.indices, tile_rows(tile.x)
+    by_row, per_row, indices, packed = tile.by_row, tile.per_row, tile.indices, tile_rows(tile.x)
     centre = fetch(centres, k, j, 1, n)
-    first = squares = zeros(spare, 1, n)
+    first = squares = zeros(by_row, 1, n)
     for m in range(count):
         root = spread(per_row, TEMPORARY, m, 1, 1)
-        scaled = (fetch(spare, indices[m], j, 1, n) - centre) * root
+        scaled = (fetch(by_row, indices[m], j, 1, n) - centre) * root
         first = fma(scaled, root, first)
         if diagonal:
             squares = fma(scaled, scaled, squares)
         else:
-            put(spare, packed + m, j, scaled)
+            put(by_row, packed + m, j, scaled)
     add_to(sums.first, k, j, first)
     if diagonal:
         add_to(sums.second, k, j, squares)
@@ -72,35 +74,41 @@ def _pack(tile: Tile, sums: Sums, centres: Array, k: int, count: int, diagonal: 
 
 
 @helper
-def _add_block(spare: Array, count: int, second: Array, top: int, i: int, j: int, n: int) -> None:
+def _add_block(by_row: Array, count: int, second: Array, top: int, i: int, j: int, n: int) -> None:
     """Add the products of TALL columns from i with n vectors of columns from j."""
-    products = zeros(spare, TALL, n)
-    for m in range(tile_rows(spare), tile_rows(spare) + count):
-        left = transposed(spread(spare, m, i, 1, TALL))
-        products = fma(left, fetch(spare, m, j, 1, n), products)
+    products = zeros(by_row, TALL, n)
+    for m in range(tile_rows(by_row), tile_rows(by_row) + count):
+        left = transposed(spread(by_row, m, i, 1, TALL))
+        products = fma(left, fetch(by_row, m, j, 1, n), products)
     add_to(second, top + i, j, products)
 
 
 @helper
-def _add_lower_triangle(spare: Array, count: int, second: Array, top: int, d: int) -> None:
-    step = lanes(spare)
+def _add_lower_triangle(by_row: Array, count: int, second: Array, top: int, d: int) -> None:
+    step = lanes(by_row)
     for j in range(0, d, 3 * step):
         for i in range(j - j % TALL, d, TALL):
             reach = i + TALL - j
             if reach <= step:
-                _add_block(spare, count, second, top, i, j, 1)
+                _add_block(by_row, count, second, top, i, j, 1)
             elif reach <= 2 * step:
-                _add_block(spare, count, second, top, i, j, 2)
+                _add_block(by_row, count, second, top, i, j, 2)
             else:
-                _add_block(spare, count, second, top, i, j, 3)
+                _add_block(by_row, count, second, top, i, j, 3)
 
 
-@stage
-def rowwise_moments(precision: str, diagonal: bool) -> Any:
+def _scratch(recipe: Recipe) -> Scratch:
+    n_rows, line = recipe.tile_rows, recipe.line
+    pitch = (-(-recipe.padded_width // line) | 1) * line  # an odd number of lines, for the cache
+    return {**moment_sums(recipe), "by_row": (2 * n_rows, pitch), "indices": (n_rows + line,)}
+
+
+@stage(scratch=_scratch)
+def rowwise_moments(precision: Precision, diagonal: bool) -> Any:
     """Sum the components that have few enough rows here, and mark them as done."""
 
     def run(job: Job, tile: Tile, sums: Sums, span: Span) -> None:
-        x, spare, centres, copied = tile.x, tile.spare, job.model.centres, False
+        x, by_row, centres, copied = tile.x, tile.by_row, job.model.centres, False
         for k in range(span.first, span.stop):
             if tile.masses[UNSUMMED, k] == 0:
                 continue
@@ -110,12 +118,12 @@ def rowwise_moments(precision: str, diagonal: bool) -> Any:
             if not copied:
                 for t in range(span.size):
                     for j in range(len(x)):
-                        spare[t, j] = x[j, t]
+                        by_row[t, j] = x[j, t]
                 copied = True
             _list_members(tile, k, span.padded)
             _pack(tile, sums, centres, k, count, diagonal)
             if not diagonal:
-                _add_lower_triangle(spare, count, sums.second, k * centres.shape[1], len(x))
+                _add_lower_triangle(by_row, count, sums.second, k * centres.shape[1], len(x))
             tile.masses[UNSUMMED, k] = 0.0
 
     return run

@@ -1,13 +1,12 @@
 """One class for each family of covariances, behind a registry of their names."""
 
-from .base import Family, Problem
-from .basic import Diagonal, Full, Spherical, Tied
+from .base import Family, Update, check_definite
+from .basic import UNCONSTRAINED
 from .codes import CODES
 from .fixed_shape import FixedShape
 
 FAMILIES: dict[str, Family] = {
-    family.name: family
-    for family in (Full(), Tied(), Diagonal(), Spherical(), FixedShape(), *CODES)
+    family.name: family for family in (*UNCONSTRAINED.values(), FixedShape(), *CODES)
 }
 
 
@@ -17,4 +16,12 @@ def family_named(name: str) -> Family:
     return FAMILIES[name]
 
 
-__all__ = ["CODES", "FAMILIES", "Family", "Problem", "family_named"]
+__all__ = [
+    "CODES",
+    "FAMILIES",
+    "UNCONSTRAINED",
+    "Family",
+    "Update",
+    "check_definite",
+    "family_named",
+]

@@ -6,27 +6,46 @@ import numpy as np
 
 from ...kernels import Array
 from ...kernels.spectra import apply_rule, rotate_axes
+from .ceiling import equal_volumes
 
 # Rounds on shared axes. Within EM the next M-step goes on where this one stops.
 _WARM_ROUNDS, _COLD_ROUNDS = 2, 300
 # The multiply-adds after which a cold start, too, leaves the rest to EM.
 _COLD_WORK = 1e9
+# Equal volumes stretch no axis of a floored fit beyond this many floors.
+_MOST_STRETCH = 1e10
 
 
 class Task(NamedTuple):
-    """The M-step with penalty and ridge in the scatter, in units where the floor is one number."""
+    """The M-step with prior and ridge in the scatter, in units where the floor is one number."""
 
     rule: str
     counts: Array  # (K,)
     scatter: Array  # (K, d, d), or (K, 1, d) for the coordinate axes
-    least: Array  # (K, 1), the scatter along any axis that penalty and ridge ensure
+    least: Array  # (K, 1), the scatter along any axis that the prior and ridge ensure
     floor: float
     previous: Array | None  # covariances, shaped like the scatter
 
     def variances(self, spread: Array, volumes: Array | None) -> Array:
         # Rounding and extrapolation can make the scatter indefinite.
         spread = np.maximum(spread, self.least)
-        return apply_rule(self.rule, self.counts, spread, self.floor, volumes)
+        variances = apply_rule(self.rule, self.counts, spread, self.floor, volumes)
+        is_floored = self.floor > 0 and variances.min() <= self.floor * (1 + 1e-9)
+        if self.rule == "EV" and is_floored and variances.max() > _MOST_STRETCH * self.floor:
+            ceiling = self._ceiling(spread)
+            if variances.max() > ceiling:
+                return equal_volumes(self.counts, spread, self.floor, ceiling)
+        return variances
+
+    def _ceiling(self, spread: Array) -> float:
+        """It admits the rows' own variances, and the last ones, so that EM stays monotone."""
+        ceiling = max(_MOST_STRETCH * self.floor, (spread / self.counts[:, None]).max())
+        if self.previous is None:
+            return ceiling
+        is_diagonal = self.previous.shape[1] == 1
+        return max(
+            ceiling, (self.previous if is_diagonal else np.linalg.eigvalsh(self.previous)).max()
+        )
 
     @property
     def volumes(self) -> Array | None:

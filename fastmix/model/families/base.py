@@ -1,38 +1,59 @@
-"""What every family of covariances provides.
-
-Inside the library covariances are *blocks*, laid out for the kernel that the family runs on:
-(K, d, d) full, (1, d, d) tied, (K, 1, d) diagonal or (K, 1, 1) spherical.
-"""
+"""What every family of covariances provides."""
 
 import abc
+import dataclasses
 import functools
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ...kernels import SINGULAR, Array, Covariances, Safeguards, run_update
+from ...kernels import ONE_THREAD, SINGULAR, Array, Covariances, Engine, Layout, Safeguards
+from .. import batch
+from ..errors import SingularCovarianceError
+from ..statistics import Statistics
 from ..validation import as_parameter
 
 
-class Problem(NamedTuple):
-    """The covariance M-step, for components that are not empty."""
+class Update(NamedTuple):
+    """The covariance M-step for components that are not empty, with any prior already added."""
 
     counts: Array  # (K,)
-    scatter: Array  # blocks, of the kind that the family's form needs
+    scatter: Array  # in the layout that the family needs
     safeguards: Safeguards
-    previous: Array | None = None  # the last covariances, as blocks
-    shapes: Array | None = None  # (K, d, d), for "fixed_shape"
-    min_scale: float = 0.0
-    n_jobs: int | None = 1
+    previous: Array | None = None  # the last covariances, in the family's layout
+    has_prior: bool = False  # if so, only rounding can make the scatter singular
+    engine: Engine = ONE_THREAD
+
+    def select(self, layout: Layout, components: Array) -> "Update":
+        previous = None if self.previous is None else layout.take(self.previous, components)
+        scatter = layout.take(self.scatter, components)
+        return self._replace(counts=self.counts[components], scatter=scatter, previous=previous)
+
+    def for_problem(self, problem: int) -> "Update":
+        guards = (batch.take_unless_shared(part, 1, problem) for part in self.safeguards)
+        counts, scatter, previous = batch.take((self.counts, self.scatter, self.previous), problem)
+        return Update(counts, scatter, Safeguards._make(guards), previous, self.has_prior)
 
 
-def from_variances(variances: Array, n_features: int, is_floored: Array) -> Covariances:
-    """Factor diagonal or spherical blocks."""
-    is_positive = variances > 0
+def check_definite(factored: Covariances) -> Covariances:
+    is_singular = factored.status == SINGULAR
+    if np.count_nonzero(is_singular):
+        raise SingularCovarianceError(
+            "A component has an ill-defined empirical covariance: it has too few rows, or they lie "
+            "in a plane. Use fewer components, or set eigenvalue_floor or reg_covar.",
+            is_singular.any(axis=-1),
+        )
+    return factored
+
+
+def from_variances(variances: Array, n_features: int, is_floored: Array | bool) -> Covariances:
+    """Factor diagonal or spherical covariances."""
+    is_positive, each = variances > 0, (-2, -1)
     factors = np.where(is_positive, variances, 1.0) ** -0.5
-    log_dets = np.log(factors).sum(axis=(1, 2)) * (n_features // variances.shape[2])
-    status = np.where(is_positive.all(axis=(1, 2)), is_floored, SINGULAR).astype(np.uint8)
+    log_dets = np.log(factors).sum(axis=each) * (n_features // variances.shape[-1])
+    status = np.where(is_positive.all(axis=each), is_floored, SINGULAR).astype(np.uint8)
     return Covariances(variances, factors, log_dets, status)
 
 
@@ -42,12 +63,16 @@ def lower_factors(roots: Array) -> Array:
     return np.multiply(lower, np.sign(lower.diagonal(0, 1, 2))[:, :, None], order="C")
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
 class Family(abc.ABC):
-    """A set of covariances, and the exact M-step within it."""
+    """A set of covariances, and the exact M-step within it.
+
+    A subclass gives the defaults of these fields, and adds one for each option of its own.
+    """
 
     name: str
-    #: The cheapest kernel that serves it: "full", "tied", "diag" or "spherical".
-    form: str
+    #: The cheapest layout that holds its covariances.
+    layout: Layout
     #: Whether rescaling a column stays within the family, so that each can have its own floor.
     is_scale_free: bool = False
     #: Whether each component's covariance is estimated apart from the others.
@@ -62,75 +87,74 @@ class Family(abc.ABC):
         """How many free parameters the covariances have."""
 
     @abc.abstractmethod
-    def estimate(self, problem: Problem) -> Covariances:
-        """The covariances that maximise the objective, with their factors."""
+    def estimate_one(self, update: Update) -> Covariances:
+        """The covariances that maximise the objective of one problem, with their factors."""
 
-    @property
-    def is_diagonal(self) -> bool:
-        return self.form in ("diag", "spherical")
+    def estimate(self, update: Update) -> Covariances:
+        """`estimate_one`, for one problem or a batch."""
+        if update.counts.ndim == 1:
+            return self.estimate_one(update)
+        problems = map(update.for_problem, range(len(update.counts)))
+        return batch.stack([self.estimate_one(problem) for problem in problems])
 
-    def block_shape(self, n_components: int, d: int) -> tuple[int, int, int]:
-        height, width = {"diag": (1, d), "spherical": (1, 1)}.get(self.form, (d, d))
-        return 1 if self.form == "tied" else n_components, height, width
+    def configured(self, n_components: int, d: int, **options: object) -> Self:
+        """The family with a user's options, of which None means not given."""
+        if given := [name for name, value in options.items() if value is not None]:
+            raise ValueError(f"covariance_type={self.name!r} does not take {' or '.join(given)}.")
+        return self
+
+    def select(self, components: Array) -> Self:
+        """The family of some of the components, if it has options for each."""
+        return self
+
+    def better_orders(self, statistics: Statistics) -> Iterator[Array]:
+        """Ways to renumber the clusters that would suit the components' own options better."""
+        return iter(())
 
     def public_shape(self, n_components: int, d: int) -> tuple[int, ...]:
+        """The shape of ``covariances_``."""
         return n_components, d, d
 
-    def matrices(self, blocks: Array, n_components: int, d: int) -> Array:
-        """Blocks as whole matrices, (K, d, d)."""
-        whole = blocks * np.eye(d) if self.is_diagonal else blocks
-        return np.broadcast_to(whole, (n_components, d, d))
-
-    def from_matrices(self, matrices: Array) -> Array:
-        """The part of whole matrices that this family's blocks hold."""
-        if self.is_diagonal:
-            variances = matrices.diagonal(0, 1, 2)[:, None]
-            return variances[..., :1] if self.form == "spherical" else variances
-        return matrices[:1] if self.form == "tied" else matrices
-
-    def to_public(self, blocks: Array, n_components: int, d: int) -> Array:
-        """Blocks in the shape of ``covariances_``."""
-        return self.matrices(blocks, n_components, d)
+    def to_public(self, matrices: Array, n_components: int, d: int) -> Array:
+        return self.layout.to_full(matrices, n_components, d)
 
     def from_public(self, values: Array) -> Array:
-        return self.from_matrices(values)
+        return self.layout.from_full(values)
 
-    def factorize(self, blocks: Array, n_features: int) -> Covariances:
-        if self.is_diagonal:
-            return from_variances(blocks, n_features, np.zeros(len(blocks), bool))
-        return run_update(np.ones(len(blocks)), blocks, Safeguards.none(n_features))
+    def factorize(self, matrices: Array, n_features: int) -> Covariances:
+        if self.layout.is_diagonal:
+            return from_variances(matrices, n_features, False)
+        return ONE_THREAD.update(
+            np.ones(matrices.shape[:-2]), matrices, Safeguards.none(n_features)
+        )
 
     def checked(self, values: ArrayLike, n_components: int, d: int, what: str) -> Covariances:
         """Validate and factor a user's covariances, or precisions."""
-        name = f"{self.name} {what}"
+        name, is_diagonal = f"{self.name} {what}", self.layout.is_diagonal
         public = as_parameter(values, self.public_shape(n_components, d), name)
-        blocks = np.ascontiguousarray(self.from_public(public))
-        if not np.allclose(self.to_public(blocks, n_components, d), public, rtol=1e-5, atol=0):
-            structure = "equal" if self.form == "tied" else self.form.replace("diag", "diagonal")
+        matrices = np.ascontiguousarray(self.from_public(public))
+        if not np.allclose(self.to_public(matrices, n_components, d), public, rtol=1e-5, atol=0):
+            structure = "equal" if self.layout.is_pooled else self.layout.name
             raise ValueError(f"'{name}' should hold {structure} matrices")
-        result = self.factorize(blocks, d)
+        result = self.factorize(matrices, d)
         is_definite = not (result.status == SINGULAR).any()
-        if self.is_diagonal and not is_definite:
+        if is_diagonal and not is_definite:
             raise ValueError(f"'{name}' should be positive")
-        if not (self.is_diagonal or (is_definite and _is_symmetric(blocks))):
+        if not (is_diagonal or (is_definite and _is_symmetric(matrices))):
             raise ValueError(f"'{name}' should be symmetric, positive-definite")
         return result
 
-    def precisions(self, factors: Array) -> Array:
-        """The inverses of the blocks that have these factors."""
-        return factors**2 if self.is_diagonal else factors.transpose(0, 2, 1) @ factors
-
-    def inverse(self, blocks: Covariances, n_features: int) -> Covariances:
+    def inverse(self, factored: Covariances, n_features: int) -> Covariances:
         """Covariances from precisions, or the reverse."""
-        return self.factorize(self.precisions(blocks.factors), n_features)
+        return self.factorize(self.layout.precisions(factored.factors), n_features)
 
     def triangular(self, factors: Array, n_features: int) -> tuple[Array, Array]:
         """Any square roots of the precisions as the kernels' factors, with log determinants."""
-        if self.is_diagonal:
-            return factors, np.log(factors).sum(axis=(1, 2)) * (n_features // factors.shape[2])
-        if ((factors != 0) & _above_diagonal(n_features)).any():
+        if not self.layout.is_diagonal and ((factors != 0) & _above_diagonal(n_features)).any():
             factors = lower_factors(factors)
-        return factors, np.log(np.abs(factors.diagonal(0, 1, 2))).sum(axis=1)
+        diagonals = self.layout.diagonals(factors)
+        logs = np.log(diagonals if self.layout.is_diagonal else np.abs(diagonals))
+        return factors, logs.sum(axis=-1) * (n_features // factors.shape[-1])
 
 
 @functools.lru_cache(maxsize=16)
@@ -138,7 +162,7 @@ def _above_diagonal(d: int) -> Array:
     return ~np.tri(d, dtype=bool)
 
 
-def _is_symmetric(blocks: Array) -> bool:
-    scale = np.sqrt(blocks.diagonal(0, 1, 2))
-    error = np.abs(blocks - blocks.transpose(0, 2, 1))
+def _is_symmetric(matrices: Array) -> bool:
+    scale = np.sqrt(matrices.diagonal(0, 1, 2))
+    error = np.abs(matrices - matrices.transpose(0, 2, 1))
     return bool((error <= 1e-5 * scale[:, :, None] * scale[:, None, :]).all())

@@ -1,71 +1,62 @@
 """The four families that scikit-learn has, with its array shapes."""
 
+import dataclasses
+
 import numpy as np
 
-from ...kernels import Array, Covariances, run_update
-from .base import Family, Problem, from_variances
+from ...kernels import DIAGONAL, FULL, POOLED, SPHERICAL, Array, Covariances, Layout
+from .base import Family, Update, from_variances
 
 
-class _Compact(Family):
-    """A family whose ``covariances_`` are its blocks, less the axes of length 1."""
+def estimate_unconstrained(layout: Layout, update: Update) -> Covariances:
+    """Scatter over count, with the ridge and the floor. It takes a whole batch at once."""
+    counts, scatter, safeguards, _, has_prior, engine = update
+    if not layout.is_diagonal:
+        return engine.update(counts, scatter, safeguards, has_prior)
+    ridge, floor = (part[..., None, None, :] for part in safeguards)
+    variances = scatter / layout.sizes(counts) + ridge
+    if layout is SPHERICAL:
+        variances, floor = variances.mean(axis=-1, keepdims=True), floor.max(axis=-1, keepdims=True)
+    is_floored = np.asarray((variances < floor).any(axis=(-2, -1)))
+    return from_variances(np.maximum(variances, floor), scatter.shape[-1], is_floored)
 
-    def to_public(self, blocks: Array, n_components: int, d: int) -> Array:
-        return blocks.reshape(self.public_shape(n_components, d))
 
+@dataclasses.dataclass(frozen=True, eq=False)
+class Unconstrained(Family):
+    """Every covariance that the layout can hold."""
 
-class Full(_Compact):
-    name = form = "full"
-    is_scale_free = is_fused = has_own_axes = True
+    @classmethod
+    def of(cls, layout: Layout) -> "Unconstrained":
+        return cls(
+            layout.covariance_type,
+            layout,
+            is_scale_free=layout is not SPHERICAL,
+            is_separable=not layout.is_pooled,
+            has_own_axes=layout is FULL,
+            is_fused=not layout.is_diagonal,
+        )
 
     def n_parameters(self, n_components: int, n_features: int) -> int:
-        return n_components * n_features * (n_features + 1) // 2
+        n_matrices, height, width = self.layout.shape(n_components, n_features)
+        return n_matrices * width * (height + 1) // 2
 
-    def estimate(self, problem: Problem) -> Covariances:
-        return run_update(problem.counts, problem.scatter, problem.safeguards, problem.n_jobs)
+    def estimate(self, update: Update) -> Covariances:
+        return estimate_unconstrained(self.layout, update)
 
-
-class Tied(Full):
-    name = form = "tied"
-    is_separable = has_own_axes = False
-
-    def n_parameters(self, n_components: int, n_features: int) -> int:
-        return super().n_parameters(1, n_features)
+    estimate_one = estimate
 
     def public_shape(self, n_components: int, d: int) -> tuple[int, ...]:
-        return d, d
+        return self.layout.compact_shape(n_components, d)
+
+    def to_public(self, matrices: Array, n_components: int, d: int) -> Array:
+        return matrices.reshape(*matrices.shape[:-3], *self.public_shape(n_components, d))
 
     def from_public(self, values: Array) -> Array:
-        return values[None]
+        if self.layout.is_diagonal:
+            return values.reshape(len(values), 1, -1)
+        return values[None] if self.layout.is_pooled else values
 
 
-class Diagonal(_Compact):
-    name = form = "diag"
-    is_scale_free = True
-
-    def n_parameters(self, n_components: int, n_features: int) -> int:
-        return n_components * n_features
-
-    def public_shape(self, n_components: int, d: int) -> tuple[int, ...]:
-        return n_components, d
-
-    def from_public(self, values: Array) -> Array:
-        return values.reshape(len(values), 1, -1)
-
-    def estimate(self, problem: Problem) -> Covariances:
-        penalty, ridge, floor = problem.safeguards
-        variances = (problem.scatter + penalty) / problem.counts[:, None, None] + ridge
-        if self.form == "spherical":
-            variances, floor = variances.mean(axis=2, keepdims=True), floor.max()
-        is_floored = (variances < floor).any(axis=(1, 2))
-        return from_variances(np.maximum(variances, floor), len(ridge), is_floored)
-
-
-class Spherical(Diagonal):
-    name = form = "spherical"
-    is_scale_free = False
-
-    def n_parameters(self, n_components: int, n_features: int) -> int:
-        return n_components
-
-    def public_shape(self, n_components: int, d: int) -> tuple[int, ...]:
-        return (n_components,)
+UNCONSTRAINED: dict[Layout, Family] = {
+    layout: Unconstrained.of(layout) for layout in (FULL, POOLED, DIAGONAL, SPHERICAL)
+}

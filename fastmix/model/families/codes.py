@@ -6,19 +6,15 @@ the Identity. The third letter chooses the axes, and the first two a rule for th
 
 import numpy as np
 
-from ...kernels import SINGULAR, Array, Covariances
+from ...kernels import DIAGONAL, FULL, POOLED, SINGULAR, SPHERICAL, Array, Covariances, Layout
 from .axes import Spectrum, Task, coordinate_axes, is_valid, own_axes, shared_axes
-from .base import Family, Problem, from_variances, lower_factors
-from .basic import Diagonal, Full, Spherical, Tied
+from .base import Family, Update, from_variances, lower_factors
+from .basic import estimate_unconstrained
 
 _AXES = {"I": coordinate_axes, "E": shared_axes, "V": own_axes}
 
 
 class _Code(Family):
-    def __init__(self, name: str) -> None:
-        self.name, self.is_separable = name, "E" not in name
-        self.has_own_axes = name[2] == "V"
-
     def n_parameters(self, n_components: int, n_features: int) -> int:
         copies = {"I": 0, "E": 1, "V": n_components}
         sizes = 1, n_features - 1, n_features * (n_features - 1) // 2
@@ -26,41 +22,32 @@ class _Code(Family):
 
 
 class _Alias(_Code):
-    """A basic family under its code, with whole matrices as ``covariances_``."""
+    """One of scikit-learn's families under its code, with whole matrices as ``covariances_``."""
 
-    def __init__(self, name: str, basic: Family) -> None:
-        super().__init__(name)
-        self.basic, self.form = basic, basic.form
-        self.is_scale_free, self.is_fused = basic.is_scale_free, basic.is_fused
+    def estimate(self, update: Update) -> Covariances:
+        return estimate_unconstrained(self.layout, update)
 
-    def estimate(self, problem: Problem) -> Covariances:
-        return self.basic.estimate(problem)
+    estimate_one = estimate
 
 
-class _Pooled(_Alias):
+class _Equal(_Code):
     """One diagonal or spherical covariance for all components."""
 
-    def estimate(self, problem: Problem) -> Covariances:
-        n_components, guards = len(problem.counts), problem.safeguards
-        pooled = Problem(
-            problem.counts.sum(keepdims=True),
-            problem.scatter.sum(axis=0, keepdims=True),
-            guards._replace(penalty=n_components * guards.penalty),
-        )
-        one = self.basic.estimate(pooled)
-        return Covariances._make(part.repeat(n_components, axis=0) for part in one)
+    def estimate(self, update: Update) -> Covariances:
+        counts, axis = update.counts, update.counts.ndim - 1
+        sums = counts.sum(axis, keepdims=True), update.scatter.sum(axis, keepdims=True)
+        one = estimate_unconstrained(self.layout, Update(*sums, update.safeguards))
+        return Covariances._make(part.repeat(counts.shape[-1], axis) for part in one)
+
+    estimate_one = estimate
 
 
 class _Spectral(_Code):
     """A choice of axes, and a rule for the variances along them."""
 
-    def __init__(self, name: str, is_scale_free: bool = False) -> None:
-        super().__init__(name)
-        self.form, self.is_scale_free = "diag" if name[2] == "I" else "full", is_scale_free
-
-    def estimate(self, problem: Problem) -> Covariances:
-        units = self._units(problem)
-        task = self._task(problem, units)
+    def estimate_one(self, update: Update) -> Covariances:
+        units = self._units(update)
+        task = self._task(update, units)
         spectrum = _AXES[self.name[2]](task)
         is_regular = is_valid(spectrum.variances)
         variances = np.where(is_regular[:, None], spectrum.variances, 1.0)
@@ -68,26 +55,28 @@ class _Spectral(_Code):
         status = np.where(is_regular, is_floored, SINGULAR).astype(np.uint8)
         return self._assemble(spectrum._replace(variances=variances), units, status)
 
-    def _units(self, problem: Problem) -> Array:
+    def _units(self, update: Update) -> Array:
         """A length for each column, in which the floor is the same in all of them."""
-        floor = problem.safeguards.floor
+        floor = update.safeguards.floor
         if floor[0] > 0:
             return np.sqrt(floor) / np.sqrt(floor.max())
-        if self.is_diagonal or not self.is_scale_free:
+        if self.layout.is_diagonal or not self.is_scale_free:
             return np.ones(len(floor))
-        widths = problem.scatter.diagonal(0, 1, 2).sum(axis=0)
+        widths = self.layout.diagonals(update.scatter).sum(axis=0)
         return np.sqrt(np.where(widths > 0, widths, 1.0))
 
-    def _task(self, problem: Problem, units: Array) -> Task:
-        penalty, ridge, floor = problem.safeguards
-        added = (penalty + problem.counts[:, None] * ridge) / units**2
-        areas = units**2 if self.is_diagonal else units[:, None] * units
-        scatter = problem.scatter / areas
-        if penalty[0] or ridge[0]:
-            scatter += added[:, None] if self.is_diagonal else added[:, None] * np.eye(len(units))
-        previous = None if problem.previous is None else problem.previous / areas
+    def _task(self, update: Update, units: Array) -> Task:
+        (ridge, floor), layout = update.safeguards, self.layout
+        added = update.counts[:, None] * ridge / units**2
+        areas = layout.outer(np.ones(1), units[None])
+        scatter = update.scatter / areas
+        if ridge[0]:
+            scatter += layout.from_diagonals(added)
+        previous = None if update.previous is None else update.previous / areas
         least = added.min(axis=1, keepdims=True)
-        return Task(self.name[:2], problem.counts, scatter, least, floor.max(), previous)
+        if update.has_prior:  # whose scatter may be lost in the rounding of the rows' own
+            least = least + 1e-16 * layout.diagonals(scatter).min(axis=1, keepdims=True)
+        return Task(self.name[:2], update.counts, scatter, least, floor.max(), previous)
 
     def _assemble(self, spectrum: Spectrum, units: Array, status: Array) -> Covariances:
         variances, axes = spectrum
@@ -105,19 +94,24 @@ class _Spectral(_Code):
         return Covariances(roots.transpose(0, 2, 1) @ roots, factors, log_dets, status)
 
 
-CODES: tuple[Family, ...] = (
-    _Pooled("EII", Spherical()),
-    _Alias("VII", Spherical()),
-    _Pooled("EEI", Diagonal()),
-    _Spectral("VEI", is_scale_free=True),
-    _Spectral("EVI", is_scale_free=True),
-    _Alias("VVI", Diagonal()),
-    _Alias("EEE", Tied()),
-    _Spectral("VEE", is_scale_free=True),
-    _Spectral("EVE"),
-    _Spectral("VVE"),
-    _Spectral("EEV"),
-    _Spectral("VEV"),
-    _Spectral("EVV", is_scale_free=True),
-    _Alias("VVV", Full()),
+def _code(cls: type[_Code], name: str, layout: Layout, is_scale_free: bool) -> Family:
+    is_fused = cls is _Alias and not layout.is_diagonal
+    return cls(name, layout, is_scale_free, "E" not in name, name[2] == "V", is_fused)
+
+
+CODES = (
+    _code(_Equal, "EII", SPHERICAL, is_scale_free=False),
+    _code(_Alias, "VII", SPHERICAL, is_scale_free=False),
+    _code(_Equal, "EEI", DIAGONAL, is_scale_free=True),
+    _code(_Spectral, "VEI", DIAGONAL, is_scale_free=True),
+    _code(_Spectral, "EVI", DIAGONAL, is_scale_free=True),
+    _code(_Alias, "VVI", DIAGONAL, is_scale_free=True),
+    _code(_Alias, "EEE", POOLED, is_scale_free=True),
+    _code(_Spectral, "VEE", FULL, is_scale_free=True),
+    _code(_Spectral, "EVE", FULL, is_scale_free=False),
+    _code(_Spectral, "VVE", FULL, is_scale_free=False),
+    _code(_Spectral, "EEV", FULL, is_scale_free=False),
+    _code(_Spectral, "VEV", FULL, is_scale_free=False),
+    _code(_Spectral, "EVV", FULL, is_scale_free=True),
+    _code(_Alias, "VVV", FULL, is_scale_free=True),
 )

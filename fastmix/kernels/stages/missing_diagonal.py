@@ -1,6 +1,6 @@
 """Missing values under diagonal covariances, where no column says anything about another.
 
-``model.table`` has K rows of what a hole adds to the squared distance, so as to cancel its
+``model.table`` has K rows of what a missing value adds to the squared distance, so as to cancel its
 column's share of the constant; then K rows of variances.
 """
 
@@ -10,11 +10,12 @@ from typing import Any
 from ..jit.grid import fma, fold, where, zeros
 from ..jit.memory import fetch, lanes, load, put, spread, store
 from ..jit.target import STRIP
-from ..records import Job, Span, Sums, Tile, stage
+from ..recipe import stage
+from ..records import Job, Precision, Span, Sums, Tile
 
 
-@stage
-def masked_density(precision: str) -> Any:
+@stage()
+def masked_density(precision: Precision) -> Any:
     def run(job: Job, tile: Tile, sums: Sums, span: Span) -> None:
         x, means, scales, table = tile.x, job.model.means, job.model.factors, job.model.table
         for k in range(span.first, span.stop):
@@ -29,8 +30,8 @@ def masked_density(precision: str) -> Any:
     return run
 
 
-@stage
-def masked_moments(precision: str) -> Any:
+@stage()
+def masked_moments(precision: Precision) -> Any:
     def run(job: Job, tile: Tile, sums: Sums, span: Span) -> None:
         x, r, model, step = tile.x, tile.r, job.model, lanes(tile.x)
         for k in range(span.first, span.stop):
@@ -51,9 +52,9 @@ def masked_moments(precision: str) -> Any:
     return run
 
 
-@stage
-def emit_blended_means(precision: str) -> Any:
-    """Write in each hole the components' means, weighted by the row's responsibilities."""
+@stage()
+def emit_blended_means(precision: Precision) -> Any:
+    """Fill each missing value with the components' means, weighted by responsibility."""
 
     def run(job: Job, tile: Tile, sums: Sums, span: Span) -> None:
         x, r, means, values = tile.x, tile.r, job.model.means, job.output.values
@@ -61,6 +62,6 @@ def emit_blended_means(precision: str) -> Any:
             for j in range(len(x)):
                 if math.isnan(x[j, t]):
                     for k in range(len(r)):
-                        values[span.start + t, j] += r[k, t] * means[k, j]
+                        values[span.target + t, j] += r[k, t] * means[k, j]
 
     return run

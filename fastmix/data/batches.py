@@ -1,4 +1,4 @@
-"""What the sources of many blocks share: checking a block, and adding up results."""
+"""What the sources of many batches share: checking a batch, and adding up results."""
 
 import contextlib
 import sys
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..kernels import Rows
-from ..model.validation import as_labels, as_table, as_weights
+from ..model.validation import as_side, as_table
 
 _MARKED_ROWS = 16
 
@@ -48,11 +48,11 @@ class Piece(NamedTuple):
 
     name: str
     X: Any
-    weights: Any = None
-    labels: Any = None
+    #: The side arrays, such as "sample_weight", that were given.
+    side: dict[str, Any]
 
 
-class Layout(NamedTuple):
+class Schema(NamedTuple):
     """What every piece of a source must be like."""
 
     n_features: int
@@ -63,7 +63,7 @@ class Layout(NamedTuple):
         """The piece as arrays that the kernels can read. NaN is left for the pass to find."""
         with naming(piece.name):
             X = as_table(piece.X)
-            weights, labels = as_weights(piece.weights, len(X)), as_labels(piece.labels, len(X))
+            side = as_side(X, piece.side)
         if X.shape[1] != self.n_features:
             raise ValueError(
                 f"Input {piece.name} has {X.shape[1]} features, but the first chunk has "
@@ -74,15 +74,15 @@ class Layout(NamedTuple):
                 f"Input {piece.name} has the columns {column_names(piece.X)}, but the first chunk "
                 f"has {self.names}."
             )
-        return Piece(piece.name, X, weights, labels)
+        return Piece(piece.name, X, side)
 
     def rows(self, checked: Piece, index: int) -> Rows:
-        name, X, weights, labels = checked
-        return Rows(X, weights, labels, allow_missing=self.allow_missing, name=name, index=index)
+        name, X, side = checked
+        return Rows(X, allow_missing=self.allow_missing, name=name, index=index, **side)
 
 
 def fingerprint(rows: Rows) -> int:
-    """A checksum of a block's size, weight and a few rows, which costs nothing beside a pass."""
+    """A checksum of a batch's size, weight and a few rows, which costs nothing beside a pass."""
     marked = rows.X[:: -(-len(rows.X) // _MARKED_ROWS)]
     return hash((rows.index, len(rows.X), rows.total_weight, zlib.crc32(marked.tobytes())))
 

@@ -1,24 +1,35 @@
-"""The CEM loop, with over-relaxation."""
+"""An iteration of CEM, with over-relaxation."""
 
-from typing import NamedTuple
+import dataclasses
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ...kernels import Array, Gaussians
+from ...kernels import (
+    FULL,
+    Array,
+    Gaussians,
+)
 from ...model.conditional import Conditional, Experts
+from ..loop import Expectation, Fit, LastChange, Learner, Trace, run
 from .bounds import bound_gates
 from .experts import update_experts
 from .lbfgs import lbfgs_gates
 from .problem import Problem, State
 
+Solver = Literal["lbfgs", "bound"]
 _GATE_STEPS = {"bound": bound_gates, "lbfgs": lbfgs_gates}
 
 
-class Run(NamedTuple):
-    problem: Problem
+class Iterate(NamedTuple):
+    """What CEM carries from one iteration to the next."""
+
     state: State
-    objectives: list[float]  # J after each iteration
-    converged: bool = False
+    stretch: float = 1.0  # how many times its length the next step is tried at
+
+    @property
+    def empty(self) -> Array:
+        return np.zeros(len(self.state.gated.counts), bool)
 
 
 def _beyond(old: Array, new: Array, stretch: float) -> Array:
@@ -38,7 +49,7 @@ def _over_relaxed(problem: Problem, state: State, new: Conditional, stretch: flo
     try:
         with np.errstate(over="raise", divide="raise", invalid="raise"):
             gates = Gaussians(
-                "full",
+                FULL,
                 _beyond(gates.constants, new_gates.constants, stretch),
                 _beyond(gates.means, new_gates.means, stretch),
                 _factors_beyond(problem, gates.factors, new_gates.factors, stretch),
@@ -54,7 +65,7 @@ def _over_relaxed(problem: Problem, state: State, new: Conditional, stretch: flo
 
 
 def iterate(
-    problem: Problem, state: State, solver: str, stretch: float = 1.0, tol: float = 0.0
+    problem: Problem, state: State, solver: Solver, stretch: float = 1.0, tol: float = 0.0
 ) -> tuple[State, float]:
     """One iteration, and the stretch to try in the next."""
     experts = update_experts(problem, state.posterior, state.model.experts)
@@ -68,19 +79,22 @@ def iterate(
     return problem.evaluate(model, gated=gated), 2.0 if may_stretch else 1.0
 
 
-def begin(problem: Problem, model: Conditional) -> Run:
-    return Run(problem, problem.evaluate(model), [])
+@dataclasses.dataclass(frozen=True)
+class ConditionalEM(Learner[Iterate]):
+    """CEM as a learner for the EM loop. Its objective is J after each iteration."""
+
+    problem: Problem
+    solver: Solver
+    tol: float
+
+    def expect(self, model: Iterate) -> Expectation[Iterate]:
+        fresh = Iterate(*iterate(self.problem, model.state, self.solver, model.stretch, self.tol))
+        return Expectation(np.float64(fresh.state.objective), None, fresh)  # type: ignore[arg-type]
 
 
-def resume(run: Run, solver: str, tol: float, max_iter: int) -> Run:
-    """Go on until a plain iteration gains less than ``tol``, or there are ``max_iter`` in all."""
-    problem, state, objectives, stretch = run.problem, run.state, list(run.objectives), 1.0
-    while len(objectives) < max_iter:
-        fresh, stretch = iterate(problem, state, solver, stretch, tol)
-        gain = fresh.objective - state.objective
-        if gain > 0:  # at the top, rounding may make it fall
-            state = fresh
-        objectives.append(state.objective)
-        if gain < tol:
-            return Run(problem, state, objectives, True)
-    return Run(problem, state, objectives)
+def converge(
+    problem: Problem, state: State, solver: Solver, tol: float, trace: Trace
+) -> Fit[Iterate]:
+    """Go on from ``state`` until a plain iteration gains less than ``tol``."""
+    learner = ConditionalEM(problem.passes.pairs, problem, solver, tol)
+    return run(learner, Iterate(state), LastChange(tol, state.objective), trace)

@@ -1,0 +1,75 @@
+"""Many problems, each with its own run of the rows of one array."""
+
+import functools
+
+import numpy as np
+
+from ..kernels import Array, Engine, Rows
+from ..model import batch
+from .source import InMemory
+from .summary import Summary, complete_columns
+
+
+def places_in_runs(sizes: Array) -> tuple[Array, Array]:
+    """For consecutive runs of these sizes: the run of each element, and its place in that run."""
+    run = np.repeat(np.arange(len(sizes)), sizes)
+    return run, np.arange(len(run)) - (sizes.cumsum() - sizes)[run]
+
+
+def consecutive_ranges(sizes: Array) -> Array:
+    ends = sizes.cumsum()
+    return np.column_stack([ends - sizes, ends])
+
+
+class Groups(InMemory):
+    """Rows with `Rows.ranges`, of positive weight and with no missing value.
+
+    Passes, `summary` and `problem_weights` have a leading axis of problems. Nothing about one
+    problem depends on the others.
+    """
+
+    def __init__(self, rows: Rows, engine: Engine) -> None:
+        assert rows.ranges is not None
+        super().__init__(rows, engine)
+        self.ranges, self.sizes = rows.ranges, rows.ranges[:, 1] - rows.ranges[:, 0]
+
+    @property
+    def problem_weights(self) -> Array:
+        return self.rows.problem_weights
+
+    @functools.cached_property
+    def summary(self) -> Summary:
+        """Its sizes and weights are arrays of shape (P,)."""
+        rows, totals, squares = self.rows, self.problem_weights, self.sizes
+        if rows.weights is not None:
+            squares = rows.replace(sample_weight=np.square(rows.weights)).problem_weights
+        columns = complete_columns(self.engine.exact, rows, self.ranges[:, 0])
+        fields = self.sizes, {0: totals}, np.sqrt(squares)
+        return Summary(*fields, columns, rows.top_label)  # type: ignore[arg-type]
+
+    def for_problems(self, problems: Array) -> "Groups":
+        """Some problems, by mask or by number. Numbers may repeat, as for several starts."""
+        ranges, weights = batch.take((self.ranges, self.problem_weights), problems)
+        return Groups(self.rows.in_ranges(ranges, weights), self.engine)
+
+    def sample(self, size: int | Array, rng: np.random.Generator) -> Rows:
+        """A stratified sample of each group, of one size or a size for each, in ranges of its own.
+
+        The groups share their random numbers, of which exactly one is drawn from ``rng``.
+        """
+        rows, sizes, totals = self.rows, np.minimum(self.sizes, size), self.problem_weights
+        group, place = places_in_runs(sizes)
+        offsets = np.random.default_rng(rng.integers(2**63)).random(sizes.max())
+        fractions = (place + offsets[place]) / sizes[group]
+        first, is_whole = self.ranges[group, 0], (sizes == self.sizes)[group]
+        if rows.weights is None:
+            drawn = first + (fractions * self.sizes[group]).astype(np.intp)
+        else:
+            owner, within = places_in_runs(self.sizes)
+            every = self.ranges[owner, 0] + within
+            running = np.cumsum(rows.weights[every] / totals[owner])
+            drawn = every[np.searchsorted(running[:-1], group + fractions, side="right")]
+        drawn = np.clip(drawn, first, self.ranges[group, 1] - 1)
+        sample = rows.take(np.where(is_whole, first + place, drawn))
+        weights = np.where(is_whole, sample.weights_or_ones, (totals / sizes)[group])
+        return sample.replace(sample_weight=weights).in_ranges(consecutive_ranges(sizes), totals)

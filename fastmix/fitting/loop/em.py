@@ -1,0 +1,183 @@
+"""The one EM loop. It runs one problem, or a batch in step, from which each leaves as it stops."""
+
+import math
+from typing import Generic, NamedTuple
+
+import numpy as np
+
+from ...kernels import Array
+from ...model import Statistics, batch
+from ...model.errors import DegenerateError
+from .learner import Expectation, Learner, M
+from .momentum import Momentum
+from .stopping import Rule
+from .trace import Trace
+
+_any = np.count_nonzero  # which is several times faster than `any` on small masks
+
+
+class Fit(NamedTuple, Generic[M]):
+    """The end of a run. In a batch, every field has a leading axis of problems."""
+
+    model: M
+    #: The objective of the last model that was evaluated and kept.
+    objective: Array
+    converged: Array
+    #: Whether it stopped because a plain step lowered the objective by more than rounding.
+    fell: Array
+    empty: Array  # (K,), the components that were found empty at any time
+    statistics: Statistics | None  # from which `model` came
+    objectives: Array = np.empty(0)  # (passes,), padded with NaN in a batch
+
+    @property
+    def n_iter(self) -> Array:
+        return np.count_nonzero(~np.isnan(self.objectives), axis=-1)
+
+
+class _State(NamedTuple, Generic[M]):
+    """What the loop holds for each of the problems that are still running."""
+
+    number: Array  # its place in the batch
+    model: M  # the last model that was evaluated and kept
+    found: Expectation[M]  # under that model
+    history: tuple[Array, ...]  # the objectives of this run, NaN up to the last reseed
+    empty: Array
+    was_rejected: Array  # whether the last pass was an extrapolation that did not pay
+    fell: Array
+    will_restructure: Array
+    momentum: Momentum | None = None
+
+
+def _has_fallen(learner: Learner[M], state: _State[M], model: M, found: Expectation[M]) -> Array:
+    """The first step may fall, since the start need not meet the constraints."""
+    fall = state.found.objective - found.objective
+    if len(state.history) < 2 or not learner.is_monotone:
+        return np.zeros(fall.shape, bool)
+    rounding = map(learner.rounding, (state.model, model), (state.found, found))
+    return (fall > np.minimum(*rounding)) & ~np.isnan(state.history[-2])
+
+
+def _first_state(learner: Learner[M], model: M, found: Expectation[M]) -> _State[M]:
+    shape = found.objective.shape
+    nowhere, numbers = np.zeros(shape, bool), np.arange(math.prod(shape)).reshape(shape)
+    restructures = nowhere | learner.will_restructure(found)
+    history = (np.where(restructures, np.nan, found.objective),)
+    return _State(numbers, model, found, history, model.empty, nowhere, nowhere, restructures)
+
+
+def _judge(
+    learner: Learner[M],
+    state: _State[M],
+    model: M,
+    found: Expectation[M],
+    is_pushed: Array,
+    stops_at_fall: bool,
+) -> _State[M]:
+    """Keep the model that was just evaluated, unless it overshot or a plain step fell."""
+    is_lower = found.objective < state.found.objective
+    restructures = state.fell | learner.will_restructure(found)  # none that fell is still running
+    rejected, fell = is_pushed & (is_lower | restructures), state.fell
+    if stops_at_fall and _any(is_lower & ~is_pushed):
+        fell = _has_fallen(learner, state, model, found) & ~is_pushed
+    momentum, is_discarded = state.momentum, rejected | fell
+    if _any(is_discarded):
+        model, found = batch.where(is_discarded, (state.model, state.found), (model, found))
+        momentum = momentum and momentum.after_overshoot(rejected)
+        restructures = restructures & ~is_discarded
+    history = (*state.history, found.objective)
+    if _any(restructures):
+        history = tuple(np.where(restructures, np.nan, each) for each in history)
+    empty = _either(state.empty, model.empty)
+    return _State(
+        state.number, model, found, history, empty, rejected, fell, restructures, momentum
+    )
+
+
+def _extrapolate(learner: Learner[M], state: _State[M]) -> tuple[M, Array, Momentum | None]:
+    """The next model, which of its problems are extrapolated, and the momentum after this step."""
+    before, statistics = state.momentum, state.found.statistics
+    assert statistics is not None
+    may_push = ~(state.was_rejected | np.isnan(state.history[-1]))
+    if before is None or before.last.means.shape != statistics.means.shape:
+        may_push, before = np.zeros_like(may_push), Momentum.at(statistics, 0.0 * may_push)
+    elif len(state.history) > 1:  # a reseed leaves no direction to follow
+        may_push = may_push & ~np.isnan(state.history[-2])
+    now = Momentum.at(statistics, (before.run + may_push) * ~state.will_restructure)
+    if not _any(may_push):
+        return learner.update(state.found, state.model), may_push, now
+    pushed = now.extrapolate(before, statistics, learner.mixture(state.model))
+    while True:
+        try:
+            model = learner.maximize(batch.where(may_push, pushed, statistics), state.model)
+        except DegenerateError as error:
+            if not _any(overshot := may_push & error.problems):
+                raise
+            now, may_push = now.after_overshoot(overshot), may_push & ~overshot
+        else:
+            return model, may_push, now
+
+
+def _either(before: Array, empty: Array) -> Array:
+    return before | empty if before.shape == empty.shape else empty  # or some have been dropped
+
+
+def _finish(learner: Learner[M], state: _State[M], converged: Array) -> tuple[Array, Fit[M]]:
+    """The numbers of these problems, and their fit but for its history."""
+    found, model = state.found, learner.update(state.found, state.model)
+    if found.updated is None:  # where a step fell, it was this one
+        model = batch.where(state.fell, state.model, model)
+    empty = _either(state.empty, model.empty)
+    fit = Fit(model, found.objective, converged, state.fell, empty, found.statistics)
+    return state.number, fit
+
+
+def _in_order(parts: list[tuple[Array, Fit[M]]], trace: Trace) -> Fit[M]:
+    fit = parts[0][1]
+    if len(parts) > 1:
+        numbers, fit = batch.concatenate(parts)
+        fit = batch.take(fit._replace(objectives=numbers), np.argsort(numbers))
+    return fit._replace(objectives=trace.objectives.T)
+
+
+def run(
+    learner: Learner[M],
+    model: M,
+    rule: Rule,
+    trace: Trace,
+    accelerate: bool = False,
+    spare_passes: int = 0,
+    rival: float = -math.inf,
+) -> Fit[M]:
+    """Iterate from ``model`` until ``rule`` is met, or the trace has only ``spare_passes`` left.
+
+    Every pass is recorded. A trial that is not kept records the objective of the model that is:
+    the last one if an extrapolation is rejected, or a ``rival`` fit's while this run is behind it.
+    """
+    if trace.passes_left <= spare_passes:
+        no = np.zeros(model.empty.shape[:-1], bool)
+        return Fit(model, np.full(no.shape, -np.inf), no, no, model.empty, None, trace.objectives.T)
+    learner = learner.before_momentum() if accelerate else learner
+    found = learner.expect(model)
+    state = _first_state(learner, model, found)
+    finished: list[tuple[Array, Fit[M]]] = []
+    while True:
+        objective = batch.where(state.was_rejected, state.found.objective, found.objective)
+        trace.append(np.maximum(objective, rival), state.number if finished else None)
+        converged = rule.is_met(state.history) & ~(state.was_rejected | state.fell)
+        is_done = converged | state.fell | (trace.passes_left <= spare_passes)
+        if (n_done := _any(is_done)) == is_done.size:
+            return _in_order([*finished, _finish(learner, state, converged)], trace)
+        if n_done:
+            done = batch.take((state._replace(history=(), momentum=None), converged), is_done)
+            finished.append(_finish(learner.for_problems(is_done), *done))
+            state = batch.take(state, ~is_done)
+            learner, rule = learner.for_problems(~is_done), rule.for_problems(~is_done)
+        if accelerate:
+            model, is_pushed, momentum = _extrapolate(learner, state)
+            state = state._replace(momentum=momentum)
+        else:
+            model, is_pushed = learner.update(state.found, state.model), state.fell
+        if _any(state.will_restructure):
+            learner = learner.after_restructuring(state.will_restructure, state.found)
+        found = learner.expect(model)
+        state = _judge(learner, state, model, found, is_pushed, not rule.never_stops)

@@ -1,0 +1,66 @@
+"""Extrapolation between EM steps, by Nesterov's momentum with restarts.
+
+It acts on statistics, not on parameters. The M-step then puts the result back inside every
+constraint, whatever the family, floor, prior or frozen parameters.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ...kernels import Array
+from ...model import Mixture, Statistics
+
+# No component is pushed further than this in its own units, which also keeps it definite.
+_REACH = 0.5
+# The share of its run that the momentum keeps after an overshoot.
+_KEPT = 0.3
+# After t steps the push is t / (t + _LAG) of the last step.
+_LAG = 1.5
+_TINY = 1e-300
+
+
+class _Point(NamedTuple):
+    log_counts: Array  # (K,)
+    means: Array  # (K, d)
+    covariances: Array  # scatter over count
+
+
+def _lengths(step: _Point, mixture: Mixture) -> Array:
+    """Each component's step in the Fisher metric of the mixture."""
+    layout, factors = mixture.family.layout, mixture.factored.factors
+    means = layout.whiten(factors, step.means)
+    covariances = layout.whiten_matrices(factors, step.covariances)
+    squares = np.einsum("...i,...i->...", means, means) + np.square(step.log_counts)
+    return np.sqrt(squares + np.einsum("...ij,...ij->...", covariances, covariances) / 2)
+
+
+class Momentum(NamedTuple):
+    """Carries each step on in the direction of the last, further as the run of successes grows."""
+
+    last: _Point
+    run: Array  # for each problem, the steps since it began; 0 allows no push
+
+    @classmethod
+    def at(cls, statistics: Statistics, run: Array) -> "Momentum":
+        point = np.log(statistics.counts + _TINY), statistics.means, statistics.covariances
+        return cls(_Point(*point), run)
+
+    def after_overshoot(self, problems: Array) -> "Momentum":
+        return Momentum(self.last, np.where(problems, np.floor(self.run * _KEPT), self.run))
+
+    def extrapolate(
+        self, before: "Momentum", statistics: Statistics, mixture: Mixture
+    ) -> Statistics:
+        """Statistics beyond those at this point, on the line from the one before."""
+        now, layout = self.last, statistics.layout
+        step = _Point(*map(np.subtract, now, before.last))
+        shortest = _REACH * (1 + _LAG / np.maximum(self.run, 1))[..., None]
+        push = _REACH / np.maximum(_lengths(step, mixture), shortest)
+        counts = statistics.counts * np.exp(push * step.log_counts)
+        counts *= (np.add.reduce(statistics.counts, -1) / np.add.reduce(counts, -1))[..., None]
+        means = now.means + push[..., None] * step.means
+        if layout.is_pooled:
+            push = push.min(axis=-1, keepdims=True)
+        covariances = now.covariances + push[..., None, None] * step.covariances
+        return Statistics.of(layout, counts, means, covariances * layout.sizes(counts))

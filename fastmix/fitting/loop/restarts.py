@@ -1,0 +1,107 @@
+"""Whole fits: a start, the loop, and the best of several."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from ...kernels import Array, quiet_blas
+from ...model import batch
+from . import em
+from .learner import Learner, M
+from .moves import improve_by_moves
+from .stopping import LastChange, Rule, auto_rule, is_heavy
+from .trace import Trace
+
+
+class Progress(Protocol):
+    def begin(self, restart: int) -> None: ...
+
+    def step(self, objectives: list[Array]) -> None: ...
+
+    def end(self, fit: em.Fit) -> None: ...
+
+
+class Options(NamedTuple):
+    tol: float | None = None  # None stops by the gain that remains
+    max_iter: int = 1000
+    accelerate: bool = True
+    n_init: int = 1
+    before: float = -math.inf  # the objective from which a warm start resumes
+    #: Whether the start is the default, so that the path from it may include float32 steps.
+    has_default_start: bool = False
+
+
+def _converge(
+    learner: Learner[M], start: M, options: Options, trace: Trace, spare_passes: int = 0
+) -> em.Fit[M]:
+    if options.tol is not None:
+        rule: Rule = LastChange(options.tol, options.before)
+    else:
+        rule = auto_rule(learner, learner.mixture(start))
+    run = functools.partial(
+        em.run,
+        learner,
+        rule=rule,
+        trace=trace,
+        accelerate=options.accelerate,
+        spare_passes=spare_passes,
+    )
+    fit = run(start)
+    return improve_by_moves(learner, fit, run) if options.tol is None else fit
+
+
+def _may_use_float32(learner: Learner[M], start: M, options: Options) -> bool:
+    """Whether this is a heavy default fit of one problem, whose rows are not float32 already."""
+    is_default = options.has_default_start and options.tol is None and options.max_iter > 1
+    if not is_default or learner.source.is_float32 or start.empty.ndim > 1:
+        return False
+    mixture = learner.mixture(start)
+    return is_heavy(learner.source, mixture.family.layout, len(mixture.weights))
+
+
+def converge(learner: Learner[M], start: M, options: Options, trace: Trace) -> em.Fit[M]:
+    """One run to its end. A heavy one takes every step but the last in float32."""
+    if not _may_use_float32(learner, start, options):
+        return _converge(learner, start, options, trace)
+    fit = _converge(learner.in_float32(), start, options, trace, spare_passes=1)
+    if fit.fell:
+        return fit
+    last = em.run(learner, fit.model, LastChange(0.0), trace, spare_passes=trace.passes_left - 1)
+    empty = fit.empty | last.empty if len(last.empty) == len(fit.empty) else last.empty
+    return last._replace(converged=fit.converged, empty=empty)
+
+
+def _padded(fit: em.Fit[M], n_passes: int) -> em.Fit[M]:
+    """The histories of two batches must have one length before they can be blended."""
+    widths = [(0, 0), (0, n_passes - fit.objectives.shape[1])]
+    return fit._replace(objectives=np.pad(fit.objectives, widths, constant_values=np.nan))
+
+
+def _better(best: em.Fit[M], other: em.Fit[M]) -> em.Fit[M]:
+    if best.objectives.ndim > 1:
+        n_passes = max(best.objectives.shape[1], other.objectives.shape[1])
+        best, other = _padded(best, n_passes), _padded(other, n_passes)
+    return batch.where(
+        (other.objective > best.objective) | (not other.objectives.size), other, best
+    )
+
+
+def fit(
+    learner: Learner[M], start: Callable[[], M], options: Options, progress: Progress | None = None
+) -> em.Fit[M]:
+    """The best of ``options.n_init`` runs, each from ``start()``."""
+    best = None
+    for restart in range(options.n_init):
+        if progress:
+            progress.begin(restart)
+        model, trace = start(), Trace(options.max_iter, progress.step if progress else None)
+        with quiet_blas(learner.source.n_features):
+            result = converge(learner, model, options, trace)
+        if progress:
+            progress.end(result)
+        best = result if best is None else _better(best, result)
+    assert best is not None
+    return best

@@ -1,0 +1,112 @@
+"""When to stop iterating. A rule judges each problem of a batch apart."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol, Self
+
+import numpy as np
+
+from ...data import Source
+from ...kernels import Array, Layout
+from ...model import Mixture, batch
+from .learner import Learner
+
+# In nats per row: what may be left on large data, and on the smallest.
+_LOOSEST, _SMALL_DATA = 1e-3, 1e-4
+# A gain of this many nats over all rows has no statistical meaning.
+_NEGLIGIBLE_TOTAL = 0.05
+# From this much work in a pass, further passes are no longer almost free.
+_COSTLY_WORK = 2e7
+#: From this much, float32 passes repay the compiling of their kernels.
+HEAVY_WORK = 2.5e8
+
+
+class Rule(Protocol):
+    @property
+    def never_stops(self) -> bool:
+        """Whether the run must take all of its steps, whatever they do."""
+
+    def is_met(self, history: Sequence[Array]) -> Array:
+        """Judge a run's objectives, of which those before a reseed are NaN."""
+
+    def for_problems(self, problems: Array) -> Self: ...
+
+
+class LastChange(NamedTuple):
+    """scikit-learn's rule: the last step changed the objective by less than ``tol``."""
+
+    tol: float
+    before: float = -math.inf  # the objective from which a warm start resumes
+
+    @property
+    def never_stops(self) -> bool:
+        return self.tol == 0
+
+    def is_met(self, history: Sequence[Array]) -> Array:
+        return abs(history[-1] - (history[-2] if len(history) > 1 else self.before)) < self.tol
+
+    def for_problems(self, problems: Array) -> Self:
+        return self
+
+
+class LittleLeft(NamedTuple):
+    """Stop when the gain that remains is estimated to be under ``tol``.
+
+    Gains over two windows of iterations are extrapolated as a geometric series. Gains that are not
+    shrinking mark a plateau or a saddle, however small they are. And since a slow mode can hide
+    behind a fast one, the present pace must itself be too slow to matter within ``horizon`` steps.
+    """
+
+    tol: Array | float  # one, or one for each problem
+    horizon: int = 30
+
+    @property
+    def never_stops(self) -> bool:
+        return False
+
+    def is_met(self, history: Sequence[Array]) -> Array:
+        last = history[-1]
+        if len(history) < 2:
+            return np.zeros(last.shape, bool)
+        change = last - history[-2]
+        is_met = abs(change) <= 1e-14 * (abs(last) + 1)
+        if len(history) < 3:
+            return is_met
+        if len(history) > 5 and np.count_nonzero(change < 0):
+            # EM only rises, so if there is no new best, only rounding or a ridge still moves it.
+            is_stalled = np.max(history[-4:], axis=0) <= np.fmax.reduce(history[1:-4])
+            is_met = is_met | (is_stalled & (change < 0))
+        window = max(len(history) // 8, 1)
+        recent, earlier = (
+            last - history[-1 - window],
+            history[-1 - window] - history[-1 - 2 * window],
+        )
+        is_slow = abs(recent) * (self.horizon / window) <= self.tol
+        is_ending = (recent <= 0) | (recent * recent < self.tol * (earlier - recent))
+        return is_met | (is_slow & is_ending)
+
+    def for_problems(self, problems: Array) -> Self:
+        return self._replace(tol=batch.take_unless_shared(self.tol, 0, problems))
+
+
+def pass_work(source: Source, layout: Layout, n_components: int) -> int:
+    """Roughly the arithmetic in one pass."""
+    return source.summary.n_rows * layout.row_cost(source.n_features, n_components)
+
+
+def is_heavy(source: Source, layout: Layout, n_components: int) -> bool:
+    return pass_work(source, layout, n_components) > HEAVY_WORK
+
+
+def auto_tolerance(source: Source, layout: Layout, n_components: int) -> Array:
+    """What may be left to gain, in nats per row. Cheap passes buy a closer approach."""
+    costliness = np.minimum(pass_work(source, layout, n_components) / _COSTLY_WORK, 1.0)
+    negligible = np.clip(_NEGLIGIBLE_TOTAL / source.summary.effective_size, 1e-7, _SMALL_DATA)
+    return np.maximum(_LOOSEST * costliness**2, negligible)
+
+
+def auto_rule(learner: Learner, start: Mixture) -> LittleLeft:
+    """The rule for ``tol="auto"``. More components have more plateaus, so they look further on."""
+    n_components = start.weights.shape[-1]
+    tol = auto_tolerance(learner.source, start.family.layout, n_components)
+    return LittleLeft(tol * learner.objective_scale, max(30, 2 * n_components))

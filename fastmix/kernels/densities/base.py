@@ -1,0 +1,106 @@
+"""What every density provides, and its translation for the kernels."""
+
+import abc
+import dataclasses
+import math
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from ..layouts import FULL, Array, Layout
+from ..recipe import Recipe, Stage
+from ..records import Model, Precision
+from ..rows import Rows
+
+_NO_TABLE = np.empty((1, 0, 0))
+_NO_ORIGIN = {name: np.empty((1, 0, 0), name) for name in ("float64", "float32")}
+# The smallest responsibility kept when nothing may be skipped: its products stay normal numbers.
+_LEAST_LOG = {"float64": -300.0, "float32": -50.0}
+_ROUNDING = {name: float(np.finfo(name).eps) / 2 for name in _LEAST_LOG}
+
+
+@dataclasses.dataclass(frozen=True)
+class Density(abc.ABC):
+    """K weighted components in float64. Every array may have one leading axis of P problems."""
+
+    layout: Layout
+    constants: Array  # (K,), each log density at its own mean, plus the log weight
+    means: Array  # (K, d)
+    factors: Array  # in the layout: lower triangles L, with L'L the precision, or inverse sds
+    shares: Array | None = None  # (K,), the N_k / n to judge skipping by; None skips nothing
+
+    #: Whether its stages change the tile's rows from one component to the next.
+    rewrites_rows: ClassVar[bool] = False
+
+    @classmethod
+    @abc.abstractmethod
+    def density_stages(cls, recipe: Recipe) -> list[Stage]:
+        """The stages that fill ``tile.r`` with weighted log densities."""
+
+    @classmethod
+    @abc.abstractmethod
+    def moment_stages(cls, recipe: Recipe) -> list[Stage]:
+        """The stages that follow the softmax to sum counts and moments."""
+
+    @classmethod
+    def imputing_stages(cls, recipe: Recipe) -> list[Stage]:
+        """The stages that add, to a copy of the rows, the mean of what was not observed."""
+        return []
+
+    def for_rows(self, rows: Rows) -> "Density":
+        """The density that serves these rows, as when they have missing values."""
+        return self
+
+    @property
+    def table(self) -> Array | None:
+        """What its stages read from `Model.table`: float64, of two dimensions for each problem."""
+        return None
+
+    def is_safe_in_float32(self) -> bool:
+        return False
+
+    def replace(self, **changes: Any) -> Self:
+        return type(self)(**(vars(self) | changes))
+
+    def as_full(self) -> Self:
+        factors = self.layout.to_full(self.factors, *self.means.shape[-2:])
+        return self.replace(layout=FULL, factors=np.ascontiguousarray(factors))
+
+    def _cutoffs(self, precision: Precision) -> Array:
+        """A row is skipped when all such rows together would be lost in the rounding of N_k."""
+        least = _LEAST_LOG[precision]
+        if self.shares is None:
+            return np.full(self.means.shape[-2], least)
+        return np.log(self.shares * _ROUNDING[precision] + math.exp(least))
+
+    def for_kernels(
+        self, recipe: Recipe, padded_width: int, centres: Array | None, query: Array | None
+    ) -> Model:
+        """The parameters as `Work.models`, in which a leading axis of length 1 is shared."""
+        precision, (K, d) = recipe.precision, self.means.shape[-2:]
+        constants, means = self.constants.reshape(-1, K), self.means.reshape(-1, K, d)
+        padded = means if centres is None else centres.reshape(-1, K, d)
+        if padded_width > d:
+            padded, unpadded = np.zeros((len(padded), K, padded_width)), padded
+            padded[..., :d] = unpadded
+        origin, table, (M, h, w) = _NO_ORIGIN[precision], self.table, self.factors.shape[-3:]
+        if self.layout.is_pooled:
+            heaviest = np.arange(len(padded)), constants.argmax(axis=1)
+            origin = padded[heaviest][:, None, :d].astype(precision)
+            means = self.layout.whiten(self.factors, means - origin)
+        cutoffs = self._cutoffs(precision) if recipe.goal.skips else np.full(K, -np.inf)
+        factors = self.factors.reshape(-1, M * h, w)
+        return Model(
+            np.asarray(constants, precision, "C"),
+            np.asarray(cutoffs.reshape(-1, K), precision, "C"),
+            np.asarray(means, precision, "C"),
+            np.asarray(factors, precision, "C"),
+            origin,
+            np.asarray(padded, precision, "C"),
+            _NO_TABLE if table is None else _with_problem_axis(table),
+            _NO_TABLE if query is None else _with_problem_axis(query),
+        )
+
+
+def _with_problem_axis(table: Array) -> Array:
+    return np.asarray(table if table.ndim == 3 else table[None], np.float64, "C")
