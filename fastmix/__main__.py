@@ -4,7 +4,7 @@ import os
 import runpy
 import sys
 
-from .patching import patch_sklearn
+from .patching import patch_with_workers
 
 _USAGE = "usage: python -m fastmix script.py [args]\n       python -m fastmix -m module [args]"
 
@@ -21,7 +21,7 @@ def main(arguments: list[str]) -> None:
     target = sys.argv[0]
     if not is_module and not os.path.exists(target):
         sys.exit(f"fastmix: no such file: {target}")
-    patch_sklearn()
+    patch_with_workers()
     if is_module:
         runpy.run_module(target, run_name="__main__", alter_sys=True)
     else:

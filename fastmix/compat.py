@@ -1,96 +1,92 @@
-"""The estimators with scikit-learn's defaults: the same seed gives the same model, sooner."""
+"""The estimators with scikit-learn's defaults: the same seed gives the same model, faster."""
 
-import contextlib
 import functools
-import inspect
-from collections.abc import Callable, Iterator
-from typing import Any, ClassVar, TypeVar
+from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
-from sklearn.mixture._gaussian_mixture import _compute_precision_cholesky
+from numpy.typing import ArrayLike
+from sklearn import mixture as sklearn_mixture
 from sklearn.utils import check_random_state
-from sklearn.utils._param_validation import validate_parameter_constraints
 
 from .data import Source, is_in_batches
 from .estimators import bayesian, gaussian
-from .estimators.attributes import read_mixture
 from .estimators.base import FastMixture
-from .estimators.fallback import needs_stock_loop, stock_class
+from .estimators.options import DefaultFloor
 from .estimators.progress import Lines
+from .estimators.validation import Data, defaults
 from .fitting.loop import Fit
 from .fitting.starts import Given
 from .kernels import Array, Gaussians
 from .model.errors import SingularCovarianceError
+from .model.frozen import as_frozen
 from .model.maximization import LenientMaximizer, Maximizer
 from .model.sampling import draw_like_sklearn
 
 __all__ = ["BayesianGaussianMixture", "GaussianMixture"]
 
-_DEFAULTS = {"tol": 1e-3, "reg_covar": 1e-6, "max_iter": 100, "init_params": "kmeans"}
+Class = TypeVar("Class", bound=type[FastMixture])
 
-T = TypeVar("T")
+# scikit-learn's words, which its callers match.
+_SINGULAR = (
+    "Fitting the mixture model failed because some components have ill-defined empirical "
+    "covariance (for instance caused by singleton or collapsed samples). Try to decrease the "
+    "number of components, increase reg_covar, or scale the input data."
+)
 
 
-def _with_defaults(**changed: Any) -> Callable[[T], T]:
-    """Give an estimator class scikit-learn's defaults."""
+def _with_defaults_of(original: type, **others: object) -> Callable[[Class], Class]:
+    """Give a class the defaults of scikit-learn's, and ``others`` for parameters of its own."""
 
-    def decorate(cls: Any) -> Any:
-        cls.__init__ = functools.partialmethod(cls.__init__, **_DEFAULTS, **changed)
-        cls._defaults = {name: p.default for name, p in inspect.signature(cls).parameters.items()}
+    def decorate(cls: Class) -> Class:
+        theirs = {name: v for name, v in defaults(original).items() if name != "n_components"}
+        cls.__init__ = functools.partialmethod(cls.__init__, **theirs, **others)  # type: ignore
         # A subclass written for scikit-learn may set that class's parameters and no others.
-        for name in cls._defaults.keys() - inspect.signature(stock_class(cls)).parameters.keys():
-            setattr(cls, name, cls._defaults[name])
+        for name in defaults(cls).keys() - defaults(original).keys():
+            setattr(cls, name, defaults(cls)[name])
         return cls
 
     return decorate
 
 
-@contextlib.contextmanager
-def _in_sklearns_words() -> Iterator[None]:
-    """Callers match the text of this error, which varies with scikit-learn's version."""
-    try:
-        yield
-    except SingularCovarianceError:
-        _compute_precision_cholesky(np.zeros((1, 1)), "diag")
+class _LikeSklearn(FastMixture):
+    """Where scikit-learn's behaviour is not the one that fastmix would choose."""
 
-
-class _LikeSklearn:
     _progress = Lines
-    _defaults: ClassVar[dict[str, Any]]
-    _parameter_constraints: ClassVar[dict[str, Any]]
-    random_state: Any
+    _follows_last_assignment = False
 
-    def _validate_params(self) -> None:
-        """Check only what differs from the defaults: the rest costs a tenth of a small fit."""
-        if type(self).__module__ != __name__:  # a subclass, with parameters of its own
-            return super()._validate_params()  # type: ignore[misc]
-        changed = {n: v for n, v in vars(self).items() if v is not self._defaults.get(n, v)}
-        return validate_parameter_constraints(
-            self._parameter_constraints, changed, type(self).__name__
-        )
+    def _learn(self, source: Source, rng: np.random.RandomState) -> Fit:
+        try:
+            return super()._learn(source, rng)  # type: ignore[safe-super]
+        except SingularCovarianceError:
+            raise ValueError(_SINGULAR) from None
 
     def _check_resumable(self) -> None:
         """scikit-learn resumes whatever it has, even if ``n_components`` has changed."""
 
-    def _sums_own_scores(self, X: Any) -> bool:
+    def _sums_own_scores(self, X: Data) -> bool:
         """scikit-learn's ``score``, ``bic`` and ``aic`` follow a subclass's ``score_samples``."""
-        cls: Any = type(self)
-        return cls.score_samples is not FastMixture.score_samples or needs_stock_loop(self, X)
+        is_overridden = type(self).score_samples is not FastMixture.score_samples
+        return is_overridden or super()._sums_own_scores(X)
 
-    def _mean_log_density(self: Any, X: Any, sample_weight: Any) -> float:
-        """scikit-learn's mean is rounded to float32. Blocks may carry weights, so are summed."""
+    def _mean_log_density(self, X: Data, **per_row: ArrayLike | None) -> float:
+        """scikit-learn's mean is rounded to float32. Batches may carry weights, so are summed."""
         is_float32 = hasattr(self, "means_") and self._dtype is np.float32
-        if sample_weight is None and is_float32 and not is_in_batches(X):
+        if is_float32 and all(v is None for v in per_row.values()) and not is_in_batches(X):
             return float(np.mean(self.score_samples(X)))
-        return FastMixture._mean_log_density(self, X, sample_weight)
+        return super()._mean_log_density(X, **per_row)
+
+    def _scored_density(self) -> Gaussians:
+        """A Bayesian model scores with its expected log densities, which do not integrate to 1."""
+        return self._gaussians()
 
     def _draw(self, n_samples: int) -> tuple[Array, Array]:
-        mixture = read_mixture(self, need_covariances=True)
-        covariances, rng = mixture.factored.matrices, check_random_state(self.random_state)
-        return draw_like_sklearn(mixture.weights, mixture.means, covariances, n_samples, rng)
+        mixture, rng = self.mixture_, check_random_state(self.random_state)
+        parameters = mixture.weights, mixture.means, mixture.factored.matrices
+        return draw_like_sklearn(*parameters, n_samples, rng)
 
 
-@_with_defaults(on_empty="keep")
+@_with_defaults_of(sklearn_mixture.GaussianMixture, on_empty="keep")
 class GaussianMixture(_LikeSklearn, gaussian.GaussianMixture):
     """`fastmix.GaussianMixture` with scikit-learn's defaults, messages and random draws.
 
@@ -101,32 +97,32 @@ class GaussianMixture(_LikeSklearn, gaussian.GaussianMixture):
     _widens_covariances = False
 
     def _learn(self, source: Source, rng: np.random.RandomState) -> Fit:
-        with _in_sklearns_words():
-            return super()._learn(source, rng)
+        """An empty component has the weight of ten roundings of a row, since tools divide by it."""
+        fit = super()._learn(source, rng)
+        least = 10 * np.finfo(self.weights_.dtype).eps / source.summary.n_rows
+        frozen = as_frozen(self.frozen, fit.model.family, len(self.weights_))
+        is_free = True if frozen is None else ~frozen.weights
+        self.weights_[(self.weights_ == 0) & is_free] = least
+        return fit
 
     def _given(self, maximizer: Maximizer, d: int) -> Given:
-        try:
-            return super()._given(maximizer, d)
-        except ValueError:
-            # If the weights are at fault, scikit-learn raises the exact words that callers match.
-            options = {"weights_init": self.weights_init, "init_params": "random", "max_iter": 0}
-            stock = stock_class(type(self))(self.n_components, **options)
-            stock.fit(np.zeros((self.n_components + 1, 1)))
-            raise
+        weights = np.asarray(() if self.weights_init is None else self.weights_init, float)
+        if weights.shape == (self.n_components,) and (weights.min() < 0 or weights.max() > 1):
+            raise ValueError(  # in scikit-learn's words, where the two values are swapped
+                "The parameter 'weights' should be in the range [0, 1], but got max value "
+                f"{weights.min():.5f}, min value {weights.max():.5f}"
+            )
+        return super()._given(maximizer, d)
 
-    def _maximizer(self, default_floor: Any, n_components: int, d: int) -> Maximizer:
+    def _maximizer(self, default_floor: DefaultFloor, n_components: int, d: int) -> Maximizer:
         maximizer = super()._maximizer(default_floor, n_components, d)
         return LenientMaximizer(**vars(maximizer)) if self.reg_covar == 0 else maximizer
 
 
-@_with_defaults(mean_precision_prior=None, covariance_prior=None)
+@_with_defaults_of(sklearn_mixture.BayesianGaussianMixture)
 class BayesianGaussianMixture(_LikeSklearn, bayesian.BayesianGaussianMixture):
     """`fastmix.BayesianGaussianMixture` with scikit-learn's defaults, messages and random draws.
 
     The defaults that differ are ``tol=1e-3``, ``reg_covar=1e-6``, ``max_iter=100``,
     ``init_params="kmeans"``, ``mean_precision_prior=None`` and ``covariance_prior=None``.
     """
-
-    def _scored_density(self) -> Gaussians:
-        """scikit-learn scores with the expected log densities, which do not integrate to 1."""
-        return self._gaussians()

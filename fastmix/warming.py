@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from . import compat
 from .estimators.bayesian import BayesianGaussianMixture
-from .estimators.fallback import STOCK_FAMILIES
+from .estimators.fallback import SKLEARN_FAMILIES
 from .estimators.gaussian import GaussianMixture
 from .fitting.loop.stopping import HEAVY_WORK
 from .kernels import Array
@@ -52,7 +52,7 @@ def _heavy(X: Array, family: str) -> Array:
 
 def warmup(
     n_features: int | Iterable[int] = _WIDTHS,
-    covariance_types: str | Iterable[str] = STOCK_FAMILIES,
+    covariance_types: str | Iterable[str] = SKLEARN_FAMILIES,
     dtypes: Iterable[DTypeLike] = ("float64", "float32"),
     allow_missing: bool = False,
 ) -> None:
@@ -77,7 +77,7 @@ def warmup(
     for d, dtype, family in itertools.product(widths, dtypes, families):
         X = _clusters(d, dtype)
         estimators: list[type] = [GaussianMixture, compat.GaussianMixture]
-        if family in STOCK_FAMILIES:
+        if family in SKLEARN_FAMILIES:
             estimators += [BayesianGaussianMixture, compat.BayesianGaussianMixture]
         for estimator in estimators:
             for rows in X, X[:100]:  # a few float32 rows run in float64

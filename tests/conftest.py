@@ -1,3 +1,5 @@
+import logging
+
 import pytest
 from hypothesis import HealthCheck, settings
 from sklearn.datasets import load_iris
@@ -18,3 +20,10 @@ pytest.register_assert_rewrite("tests.naive", "tests.passes")
 @pytest.fixture
 def iris():
     return load_iris().data
+
+
+@pytest.fixture
+def fits(caplog):
+    """Gives the path that each fit so far has logged: "kernels", or why it fell back."""
+    caplog.set_level(logging.INFO, "fastmix")
+    return lambda: [m.partition("since ")[2] or m.split()[-1][:-1] for m in caplog.messages]

@@ -1,6 +1,8 @@
 """Programs that use the library as a host might. Each argument names one to run."""
 
+import contextlib
 import ctypes
+import io
 import multiprocessing
 import os
 import sys
@@ -68,6 +70,9 @@ def foreign_openmp():
 
 def traces():
     fit()
+    with contextlib.redirect_stderr(io.StringIO()):
+        fastmix.MixtureSearch([1], ["VVV"], verbose=1).fit(np.eye(30, 2))
+    assert "tqdm.auto" not in sys.modules  # which warns in a Jupyter without widgets
     assert multiprocessing.get_start_method(allow_none=True) is None
     assert threading.active_count() == 1
     with threadpool_limits(1):

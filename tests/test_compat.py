@@ -11,6 +11,7 @@ from sklearn.utils.fixes import parse_version
 
 import fastmix
 from fastmix import compat
+from fastmix.model.families import FAMILIES
 
 from . import naive, processes
 
@@ -36,9 +37,12 @@ def assert_same_model(ours, theirs, X, tolerance=1e-8):
         naive.assert_close(getattr(ours, method)(X), getattr(theirs, method)(X), tolerance)
 
 
-def test_scikit_learns_own_tests(tmp_path):
+@pytest.mark.parametrize("under_test", ["compat", "patch"])
+def test_scikit_learns_own_tests(under_test, tmp_path):
     never_fit = "suffstat compute_log_det log_probabilities log_dirichlet_norm log_wishart_norm"
     never_fit += " array_api all_init_does_not_estimate"
+    if parse_version(sklearn.__version__) < parse_version("1.7"):  # which words an error otherwise
+        never_fit += " regularisation"
     chosen = " and ".join(f"not {name}" for name in never_fit.split())
     plugins = "-p", "tests.patch_plugin", "-p", "no:cacheprovider"
     output = processes.run(
@@ -54,6 +58,7 @@ def test_scikit_learns_own_tests(tmp_path):
             chosen,
         ),
         cwd=tmp_path,
+        UNDER_TEST=under_test,
         SKLEARN_RUN_FLOAT32_TESTS="1",
         PYTEST_DISABLE_PLUGIN_AUTOLOAD="1",
     )
@@ -185,7 +190,7 @@ class TestFaultsNotReproduced:
     def test_an_empty_component_stays_where_it_was(self, iris):
         model = compat.GaussianMixture(2, means_init=[iris[0], [1e3] * 4]).fit(iris)
         assert model.means_[1].tolist() == [1e3] * 4
-        assert model.weights_.tolist() == [1, 0]
+        assert model.weights_[0] == 1 and 0 < model.weights_[1] < 1e-16  # tools divide by it
 
     @both_classes
     def test_collinear_float32_columns(self, name):
@@ -323,16 +328,18 @@ class TestToSklearn:
         assert not np.shares_memory(ours.means_, theirs.means_)
         assert theirs.fit(iris).n_iter_ > 0
 
-    @pytest.mark.parametrize(
-        "options",
-        [
-            {"covariance_type": "fixed_shape", "covariance_shape": np.eye(4)},
-            {"allow_missing": True},
-        ],
-    )
-    def test_it_refuses_what_cannot_be_expressed(self, options, iris):
-        with pytest.raises(ValueError, match=next(iter(options))):
-            fastmix.GaussianMixture(**options).fit(iris).to_sklearn()
+    @pytest.mark.parametrize("family", FAMILIES)
+    def test_every_family_is_expressed(self, family, iris):
+        options = {"covariance_shape": np.eye(4)} if family == "fixed_shape" else {}
+        options |= {"init_params": "kmeans", "max_iter": 2, "random_state": 0}
+        ours = fastmix.GaussianMixture(3, covariance_type=family, **options).fit(iris)
+        theirs = ours.to_sklearn()
+        naive.assert_close(theirs.score_samples(iris), ours.score_samples(iris))
+        assert theirs.sample(5)[0].shape == (5, 4) and theirs.fit(iris).n_iter_ > 0
+
+    def test_it_refuses_missing_values(self, iris):
+        with pytest.raises(ValueError, match="allow_missing"):
+            fastmix.GaussianMixture(allow_missing=True).fit(iris).to_sklearn()
 
     def test_it_needs_a_fit(self):
         with pytest.raises(NotFittedError):

@@ -1,8 +1,6 @@
 """The estimators inside code that was written for scikit-learn."""
 
 import pickle
-import sys
-import types
 
 import numpy as np
 import pytest
@@ -16,9 +14,9 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fastmix
-from fastmix import compat, patch_sklearn, unpatch_sklearn
+from fastmix import compat, patch_sklearn
 
-from . import naive, processes
+from . import naive
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 CLASSES = [
@@ -28,10 +26,6 @@ CLASSES = [
     compat.BayesianGaussianMixture,
 ]
 every_class = pytest.mark.parametrize("estimator", CLASSES, ids=lambda cls: cls.__module__)
-
-
-def is_stock(cls):
-    return cls.__module__.startswith("sklearn.")
 
 
 @parametrize_with_checks([cls() for cls in CLASSES])
@@ -95,109 +89,72 @@ def test_frames(estimator, library, iris):
     assert not hasattr(model.fit(X), "feature_names_in_")
 
 
-def test_pyod(iris):
+def test_pyod(iris, fits):
     GMM = pytest.importorskip("pyod.models.gmm").GMM
     stock = GMM(n_components=3, random_state=0).fit(iris)
     with patch_sklearn():
         patched = GMM(n_components=3, random_state=0).fit(iris)
-    assert is_stock(type(stock.detector_)) and type(patched.detector_) is compat.GaussianMixture
+    assert fits() == ["kernels"]
     naive.assert_close(patched.decision_scores_, stock.decision_scores_, 1e-8)
     assert np.array_equal(patched.predict(iris), stock.predict(iris))
 
 
 @pytest.mark.parametrize("name", ["GMMClassifier", "BayesianGMMClassifier"])
-def test_scikit_lego(name):
+def test_scikit_lego(name, fits):
     classifier = getattr(pytest.importorskip("sklego.mixture"), name)
     X, y = load_iris(return_X_y=True)
     stock = classifier(n_components=2, random_state=0).fit(X, y)
     with patch_sklearn():
         patched = classifier(n_components=2, random_state=0).fit(X, y)
-    assert is_stock(type(stock.gmms_[0])) and not is_stock(type(patched.gmms_[0]))
+    assert fits() == ["kernels"] * 3
     naive.assert_close(patched.predict_proba(X), stock.predict_proba(X), 1e-8)
 
 
-class TestPatching:
-    @pytest.fixture
-    def load(self, monkeypatch):
-        """Run source code as an imported module."""
-
-        def load(name, source):
-            monkeypatch.setitem(sys.modules, name, types.ModuleType(name))
-            exec(source, vars(sys.modules[name]))
-            return sys.modules[name]
-
-        yield load
-        unpatch_sklearn()
-
-    def test_names_imported_before_and_after_are_patched_and_restored(self, load):
-        source = "from sklearn.mixture import GaussianMixture as A, BayesianGaussianMixture as B"
-        before, own = load("before", source), load("own", "from fastmix.compat import *")
-        patch_sklearn()
-        after = load("after", source)
-        assert before.A is after.A is sklearn.mixture.GaussianMixture is compat.GaussianMixture
-        assert before.B is after.B is compat.BayesianGaussianMixture
-        unpatch_sklearn()
-        assert all(map(is_stock, [before.A, after.A, after.B, sklearn.mixture.GaussianMixture]))
-        assert own.GaussianMixture is compat.GaussianMixture
-
-    def test_blocks_nest_and_end_on_errors(self):
-        with pytest.raises(KeyError), patch_sklearn():
-            with patch_sklearn():
-                pass
-            assert sklearn.mixture.GaussianMixture is compat.GaussianMixture
-            raise KeyError
-        assert is_stock(sklearn.mixture.GaussianMixture)
-
-    def test_an_earlier_subclass_can_still_name_its_base(self, load, iris):
-        source = """
-from sklearn.mixture import GaussianMixture
-class Pair(GaussianMixture):
-    def __init__(self):
-        GaussianMixture.__init__(self, 2)
-"""
-        earlier = load("earlier", source)
-        patch_sklearn()
-        assert len(earlier.Pair().fit(iris).weights_) == 2
-
-    def test_pickles_cross_the_patch_both_ways(self, iris):
-        stock = sklearn.mixture.GaussianMixture(2, random_state=0).fit(iris)
-        with patch_sklearn():
-            ours = sklearn.mixture.GaussianMixture(2, random_state=0).fit(iris)
-            dumps = [pickle.dumps(model) for model in (stock, ours, ours.to_sklearn())]
-            copies = list(map(pickle.loads, dumps))
-        copies += map(pickle.loads, dumps)
-        assert [is_stock(type(model)) for model in copies] == [True, False, True] * 2
-        for model in copies:
-            assert model.score(iris) == pytest.approx(stock.score(iris), rel=1e-10)
+def test_scikit_images_fisher_vectors(fits):
+    feature = pytest.importorskip("skimage.feature")
+    X = naive.problem(300, 3, 3, gap=5)[0]
+    options = {"n_modes": 3, "gm_args": {"covariance_type": "diag", "random_state": 0}}
+    stock = feature.fisher_vector(X[:40], feature.learn_gmm(X, **options))
+    with patch_sklearn():
+        patched = feature.fisher_vector(X[:40], feature.learn_gmm(X, **options))
+        repeats = np.repeat(X[:2], 20, axis=0)  # which leave a component empty
+        assert np.isfinite(
+            feature.fisher_vector(repeats, feature.learn_gmm(repeats, **options))
+        ).all()
+    assert fits() == ["kernels"] * 2
+    naive.assert_close(patched, stock, 1e-8)
 
 
-class TestCommandLine:
-    @pytest.mark.parametrize("target", [["tools/job.py"], ["-m", "tools.job"]])
-    def test_the_target_runs_patched_with_its_arguments(self, target, tmp_path):
-        (tmp_path / "tools").mkdir()
-        (tmp_path / "tools/job.py").write_text(
-            "import sys\nfrom sklearn.mixture import GaussianMixture\n"
-            "print(__name__, GaussianMixture.__module__, sys.argv[0][-6:], *sys.argv[1:])\n"
-            "sys.exit(3)"
-        )
-        process = processes.start("-m", "fastmix", *target, "-m", "--help", cwd=tmp_path)
-        assert processes.finish(process, 3) == "__main__ fastmix.compat job.py -m --help\n"
+def through_onnx(model, X, mixture):
+    """The labels, probabilities and scores that ONNX Runtime gives."""
+    to_onnx = pytest.importorskip("skl2onnx").to_onnx
+    graph = to_onnx(model, X[:1], options={id(mixture): {"score_samples": True}})
+    session = pytest.importorskip("onnxruntime").InferenceSession(graph.SerializeToString())
+    return session.run(["label", "probabilities", "score_samples"], {"X": X})
 
-    def test_a_linked_script_finds_its_neighbours_and_itself(self, tmp_path):
-        (tmp_path / "tools").mkdir()
-        (tmp_path / "tools/helper.py").touch()
-        script = "import os, helper\nos.chdir('tools')\nassert os.path.exists(__file__)"
-        (tmp_path / "tools/job.py").write_text(script)
-        (tmp_path / "link.py").symlink_to("tools/job.py")
-        processes.run("-m", "fastmix", "link.py", cwd=tmp_path)
 
-    @pytest.mark.parametrize(
-        "arguments, message", [([], "usage"), (["-m"], "usage"), (["absent.py"], "no such file")]
-    )
-    def test_mistakes(self, arguments, message, monkeypatch):
-        from fastmix.__main__ import main
+@every_class
+@pytest.mark.parametrize("family", naive.FORMS)
+def test_a_pipeline_converts_to_onnx_and_agrees_far_from_zero(estimator, family):
+    X = (naive.problem(300, 3, 3, gap=5)[0] + 1000).astype(np.float32)
+    mixture = estimator(3, covariance_type=family, random_state=0)
+    pipeline = make_pipeline(StandardScaler(with_mean=False), mixture).fit(X.astype(float))
+    labels, probabilities, scores = through_onnx(pipeline, X, mixture)
+    assert scores.dtype == np.float32 and (labels[:, 0] == pipeline.predict(X)).mean() > 0.99
+    np.testing.assert_allclose(probabilities, pipeline.predict_proba(X), atol=5e-3)
+    np.testing.assert_allclose(scores[:, 0], pipeline.score_samples(X), atol=5e-3)
 
-        monkeypatch.setattr(sys, "argv", [])
-        with pytest.raises(SystemExit, match=message):
-            main(arguments)
-        assert is_stock(sklearn.mixture.GaussianMixture)
+
+def test_a_model_fitted_under_the_patch_converts_to_onnx(iris):
+    X = iris.astype(np.float32)
+    with patch_sklearn():
+        model = sklearn.mixture.GaussianMixture(2, random_state=0).fit(iris)
+        under = through_onnx(model, X, model)[2]
+    assert np.array_equal(under, through_onnx(model, X, model)[2])
+    np.testing.assert_allclose(under[:, 0], model.score_samples(X), atol=1e-3)
+
+
+def test_a_search_converts_to_onnx(iris):
+    search = fastmix.MixtureSearch([2], ["VEV"], random_state=0).fit(iris)
+    scores = through_onnx(search, iris.astype(np.float32), search)[2]
+    np.testing.assert_allclose(scores[:, 0], search.score_samples(iris), atol=1e-3)

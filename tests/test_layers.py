@@ -1,6 +1,7 @@
 """Layers import only downward, and all of the Numba is in the lowest."""
 
 import ast
+import re
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -64,3 +65,16 @@ def test_the_package_keeps_to_its_layers():
 )
 def test_a_breach_is_seen(code, package):
     assert faults(code, package)
+
+
+@pytest.mark.parametrize(
+    ("private", "home"),
+    [(r"numba\.(core|np)\b", "internals.py"), (r"sklearn\b.*\._", "sklearn_private.py")],
+)
+def test_each_librarys_private_names_are_imported_in_one_module(private, home):
+    def has_any(source):
+        return any(
+            re.match(private, name) for name in imports(source.read_text("utf-8"), "a.b.c.d")
+        )
+
+    assert [source.name for source in filter(has_any, SOURCES)] == [home]

@@ -65,7 +65,7 @@ def assert_identical(found, expected):
     """Equal in type and value, all the way down."""
     assert type(found) is type(expected)
     if isinstance(expected, BaseEstimator):
-        assert_identical(vars(found), vars(expected))
+        assert_identical(found.__getstate__(), expected.__getstate__())
     elif isinstance(expected, Statistics):
         assert_identical(*([s.counts, s.means, s.matrices] for s in (found, expected)))
     elif isinstance(expected, Mixture):
@@ -136,14 +136,14 @@ def test_unusual_parameters_and_models(path):
     assert_array_equal(loaded.means_init, CENTRES)
     by_hand = GaussianMixture(3, covariance_type="spherical")
     by_hand.weights_, by_hand.means_, by_hand.covariances_ = np.ones(3) / 3, CENTRES, np.ones(3)
-    assert_identical(round_trip(by_hand, path), by_hand)
+    assert_array_equal(predictions(round_trip(by_hand, path)), predictions(by_hand))
 
 
 def test_what_cannot_be_saved_is_named(path):
     class Mine(GaussianMixture):
         pass
 
-    edited, odd = built("GaussianMixture"), built("GaussianMixture")
+    edited, odd = built("compat.GaussianMixture"), built("GaussianMixture")
     edited.covariances_ = 2 * edited.covariances_
     odd.note_ = object()
     for model, error, message in [
@@ -369,3 +369,20 @@ def test_a_stream_pickled_by_the_first_release_remembers_its_rows():
     model = pickle.loads((PICKLES / "GaussianMixture.pkl").read_bytes())
     before = model.means_
     assert_allclose(model.partial_fit(FRAME[50:51]).means_, before, atol=0.2)
+
+
+@pytest.mark.parametrize("name", [name for name in KINDS if name != "Mixture"])
+def test_a_pickle_names_only_estimators_and_the_storage(name):
+    model, modules = built(name), set()
+
+    class Recorder(pickle.Unpickler):
+        def find_class(self, module, name):
+            modules.add(module)
+            return super().find_class(module, name)
+
+    assert_identical(Recorder(io.BytesIO(pickle.dumps(model))).load(), model)
+    allowed = {
+        "fastmix.storage",
+        *(KINDS[name].cls.__module__ for name in KINDS if name != "Mixture"),
+    }
+    assert {module for module in modules if module.startswith("fastmix")} <= allowed

@@ -5,9 +5,10 @@ import functools
 import math
 import zlib
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
 from ..kernels import (
@@ -17,10 +18,11 @@ from ..kernels import (
 )
 from ..model import Mixture
 from ..model.families import Family, family_named
+from .assignment import COVARIANCE_ATTRIBUTES, forget_assignments, last_assigned, peek
 
 _MIXTURE = "weights_", "means_", "precisions_cholesky_", "covariances_"
-_SCORED = *_MIXTURE, "weight_concentration_", "mean_precision_", "degrees_of_freedom_"
-_MOST_REMEMBERED, _MOST_REMEMBERED_VALUES = 32, 1 << 14
+_SCORED = "weights_", "means_", "weight_concentration_", "mean_precision_", "degrees_of_freedom_"
+_MOST_REMEMBERED, _MOST_REMEMBERED_VALUES = 32, 1 << 13
 
 
 def _flip(family: Family, factors: Array) -> Array:
@@ -35,8 +37,11 @@ def _is_ill_conditioned_for(dtype: type, mixture: Mixture) -> bool:
     return (precisions * layout.diagonals(factored.matrices)).max() * np.finfo(dtype).eps > 1e-3
 
 
-def write_mixture(estimator: Any, mixture: Mixture, dtype: type, widens: bool = False) -> None:
-    """With ``widens``, covariances and precisions that ``dtype`` cannot hold are float64."""
+def public_arrays(mixture: Mixture, dtype: type, widens: bool = False) -> dict[str, Array]:
+    """The five attributes that hold a mixture.
+
+    With ``widens``, covariances and precisions that ``dtype`` cannot hold are float64.
+    """
     family, factored = mixture.family, mixture.factored
     values = {
         "covariances_": factored.matrices,
@@ -53,13 +58,23 @@ def write_mixture(estimator: Any, mixture: Mixture, dtype: type, widens: bool = 
         dtypes["covariances_"] = dtypes["precisions_"] = np.float64
     for name, value in values.items():
         # A model too large to be remembered keeps the kernels' layout, so scoring need not copy it.
-        is_large = value.size == factored.factors.size > _MOST_REMEMBERED_VALUES // 2
+        is_large = value.size == factored.factors.size > _MOST_REMEMBERED_VALUES
         is_turned = is_large and name == "precisions_cholesky_"
-        setattr(estimator, name, np.array(value, dtypes[name], order="K" if is_turned else "C"))
+        values[name] = np.array(value, dtypes[name], order="K" if is_turned else "C")
+    return values
 
 
-def _read(estimator: Any, name: str, shape: tuple[int, ...], is_kept: bool = True) -> Array:
-    value = (np.array if is_kept else np.asarray)(getattr(estimator, name), np.float64)
+def write_mixture(
+    estimator: BaseEstimator, mixture: Mixture, dtype: type, widens: bool = False
+) -> None:
+    vars(estimator).update(public_arrays(mixture, dtype, widens))
+    forget_assignments(estimator)
+
+
+def _read(
+    estimator: BaseEstimator, name: str, shape: tuple[int, ...], is_kept: bool = True
+) -> Array:
+    value = (np.array if is_kept else np.asarray)(peek(estimator, name), np.float64)
     if value.shape != shape:
         raise ValueError(f"{name} has shape {value.shape}, but means_ calls for {shape}.")
     if not np.isfinite(value).all():
@@ -67,65 +82,82 @@ def _read(estimator: Any, name: str, shape: tuple[int, ...], is_kept: bool = Tru
     return value
 
 
-def read_mixture(estimator: Any, need_covariances: bool = False) -> Mixture:
-    """The mixture that the public attributes describe now, whoever assigned them.
-
-    As in scikit-learn, densities follow ``precisions_cholesky_``. Without it they follow
-    ``covariances_``.
-    """
-    if not hasattr(estimator, "means_"):
-        check_is_fitted(estimator, "means_")
-    family = family_named(estimator.covariance_type)
-    means = _read(estimator, "means_", np.shape(estimator.means_))
-    if not hasattr(estimator, "precisions_cholesky_"):
-        return Mixture(estimator.weights_, means, estimator.covariances_, family.name)
-    if means.ndim != 2:
-        raise ValueError(f"means_ must have two dimensions, but has shape {means.shape}.")
-    shape = family.public_shape(*means.shape)
+def _from_factors(
+    estimator: BaseEstimator, family: Family, K: int, d: int, need_covariances: bool
+) -> Covariances:
+    shape = family.public_shape(K, d)
     roots = _read(estimator, "precisions_cholesky_", shape, is_kept=need_covariances)
     factors = np.ascontiguousarray(_flip(family, family.from_public(roots)))
     with np.errstate(divide="ignore", invalid="ignore"):
-        factors, log_dets = family.triangular(factors, means.shape[1])
+        factors, log_dets = family.triangular(factors, d)
     if not math.isfinite(sum(log_dets.tolist())):
         raise ValueError(
             f"precisions_cholesky_ does not factor positive-definite {family.name!r} precisions."
         )
-    weights = _read(estimator, "weights_", means.shape[:1])
+    if not need_covariances:
+        matrices = np.empty((0, 0, 0))
+    elif peek(estimator, "covariances_") is not None and last_assigned(estimator) is None:
+        matrices = family.from_public(_read(estimator, "covariances_", shape))
+    else:
+        inverse = family.factorize(family.layout.precisions(factors), d)
+        matrices = family.layout.precisions(inverse.factors)
+    return Covariances(matrices, factors, log_dets, np.zeros(len(factors), np.uint8))
+
+
+def _followed(estimator: BaseEstimator) -> str:
+    """The attribute that gives the covariances."""
+    present = (name for name in COVARIANCE_ATTRIBUTES if peek(estimator, name) is not None)
+    if name := last_assigned(estimator) or next(present, None):
+        return name
+    raise NotFittedError(f"This {type(estimator).__name__} has means_, but no covariances_.")
+
+
+def read_mixture(estimator: BaseEstimator, need_covariances: bool = False) -> Mixture:
+    """The mixture that the public attributes describe now, whoever assigned them."""
+    if not hasattr(estimator, "means_"):
+        check_is_fitted(estimator, "means_")
+    family = family_named(estimator.covariance_type)
+    means = _read(estimator, "means_", np.shape(estimator.means_))
+    if means.ndim != 2:
+        raise ValueError(f"means_ must have two dimensions, but has shape {means.shape}.")
+    (K, d), name = means.shape, _followed(estimator)
+    if name == "precisions_cholesky_":
+        factored = _from_factors(estimator, family, K, d, need_covariances)
+    else:
+        factored = family.checked(peek(estimator, name), K, d, name)
+        factored = factored if name == "covariances_" else family.inverse(factored, d)
+    weights = _read(estimator, "weights_", (K,))
     if min(each := weights.tolist()) < 0 or not any(each):
         raise ValueError("weights_ must not be negative, or all zero.")
-    matrices = np.empty((0, 0, 0))
-    if need_covariances and hasattr(estimator, "covariances_"):
-        matrices = family.from_public(_read(estimator, "covariances_", shape))
-    elif need_covariances:
-        matrices = family.layout.precisions(
-            family.factorize(family.layout.precisions(factors), means.shape[1]).factors
-        )
-    factored = Covariances(matrices, factors, log_dets, np.zeros(len(factors), np.uint8))
     return Mixture.of(family, weights, means, factored)
 
 
-def checksum(estimator: Any) -> int:
+def checksum(estimator: BaseEstimator) -> int:
     """Tells whether a mixture's attributes have been assigned or edited."""
     total = 0
-    for name in _MIXTURE:
-        values = np.asarray(getattr(estimator, name, ()))
-        total = zlib.crc32(values.tobytes(), total)
+    for name in *_MIXTURE, last_assigned(estimator):
+        if name and (values := peek(estimator, name)) is not None:
+            total = zlib.crc32(np.asarray(values).tobytes(), total)
     return total
 
 
-def remembered(build: Callable[[Any], Gaussians]) -> Callable[[Any], Gaussians]:
+def remembered(build: Callable[[BaseEstimator], Gaussians]) -> Callable[[BaseEstimator], Gaussians]:
     """Spare a small model the cost of ``build`` each time that it scores a few rows.
 
     The key is the content of the attributes, so an assignment or an edit in place is never missed.
     """
-    memory: dict[Any, Gaussians] = {}
+    memory: dict[object, Gaussians] = {}
 
     @functools.wraps(build)
-    def recall(estimator: Any) -> Gaussians:
-        values = [np.asarray(getattr(estimator, name, ()), np.float64) for name in _SCORED]
+    def recall(estimator: BaseEstimator) -> Gaussians:
+        if not hasattr(estimator, "means_"):
+            return build(estimator)
+        followed = _followed(estimator)
+        given = [peek(estimator, followed), *[getattr(estimator, name, ()) for name in _SCORED]]
+        values = [np.asarray(value, np.float64) for value in given]
         if sum([value.size for value in values]) > _MOST_REMEMBERED_VALUES:
             return build(estimator)
-        key = estimator.covariance_type, *[(value.shape, value.tobytes()) for value in values]
+        key = estimator.covariance_type, followed, *[(v.shape, v.tobytes()) for v in values]
         if (gaussians := memory.get(key)) is None:
             if len(memory) >= _MOST_REMEMBERED:
                 memory.clear()

@@ -1,71 +1,48 @@
-"""The course of a fit, which the maximum-likelihood and Bayesian estimators share."""
+"""The base of the mixture estimators: the course of a fit, and what a fitted one says of rows."""
 
 import abc
-import contextlib
-import copy
 import functools
-import math
 import warnings
-from collections.abc import Callable, Iterator
-from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.base import _fit_context
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.mixture._base import BaseMixture
 from sklearn.utils import check_random_state
-from sklearn.utils._param_validation import Interval, StrOptions
 
 from ..data import Source
-from ..fitting.classic_starts import CLASSIC_STARTS
 from ..fitting.floor import auto_floor
 from ..fitting.loop import restarts
 from ..fitting.loop.em import Fit
-from ..kernels import (
-    Array,
-    Rows,
-    goals,
-)
+from ..kernels import Array, Engine, Gaussians, Rows, goals
+from ..model import Mixture, expectation
 from ..model.families import family_named
-from ..model.validation import check_model_size
-from .attributes import read_mixture, write_mixture
-from .fallback import (
-    STOCK_FAMILIES,
+from ..model.validation import as_weights, check_total_weight
+from . import export
+from .assignment import HANDED_OUT, Watched, forget_assignments, last_assigned
+from .attributes import read_mixture
+from .fallback import logger, or_sklearn, reason_to_fall_back, sklearn_class
+from .options import loop_options
+from .progress import Bar, Lines
+from .validation import (
+    Constraints,
+    Data,
+    all_or_nothing,
+    check_features,
+    check_size,
     is_auto,
-    needs_stock_loop,
-    stock_class,
-    stock_parameters,
-    stock_settings,
+    open_rows,
+    own_defaults,
+    validating,
 )
-from .progress import Bar
-from .scoring import Scoring
 
-AUTO = StrOptions({"auto"})
-NOT_NEGATIVE = Interval(Real, 0, None, closed="left")
-SHARED_CONSTRAINTS = {
-    "eigenvalue_floor": [AUTO, NOT_NEGATIVE, "array-like"],
-    "reg_covar": [NOT_NEGATIVE, None],
-    "init_params": [StrOptions({"auto", *CLASSIC_STARTS}), "array-like"],
-    "tol": [AUTO, NOT_NEGATIVE],
-    "accelerate": [AUTO, "boolean"],
-    "n_jobs": [
-        Interval(Integral, 1, None, closed="left"),
-        Interval(Integral, None, -1, closed="right"),
-        None,
-    ],
-}
-
-
-@contextlib.contextmanager
-def all_or_nothing(estimator: Any) -> Iterator[None]:
-    """Leave the estimator as it was if the block fails or is interrupted."""
-    before = dict(vars(estimator))
-    try:
-        yield
-    except BaseException:
-        estimator.__dict__ = before
-        raise
+# Callers of scikit-learn filter on this text.
+_NOT_CONVERGED = (
+    "Best performing initialization did not converge. Try different init parameters, or increase "
+    "max_iter, tol, or check for degenerate data."
+)
 
 
 def warn_of_fall(stacklevel: int) -> None:
@@ -83,33 +60,72 @@ def _keeping_known_labels(predict: Callable[[Rows], Array], rows: Rows) -> Array
     return found if rows.labels is None else np.where(rows.labels < 0, found, rows.labels)
 
 
-class FastMixture(Scoring):
-    """Fitting and scoring on the fused pass. It comes before scikit-learn's class in the bases."""
+class Estimator(BaseEstimator):
+    """Any estimator of fastmix."""
 
-    _progress: ClassVar[Any] = Bar
+    _parameter_constraints: ClassVar[Constraints]
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        """A parameter that is newer than the pickle takes its default."""
+        super().__setstate__(own_defaults(self) | state)
+
+
+class FastMixture(export.ConvertsToOnnx, DensityMixin, Estimator, metaclass=abc.ABCMeta):
+    """A fit opens the rows, checks them, calls `_learn` and records how it went.
+
+    The other methods need only the public attributes, whoever set them. Among the bases of a
+    class, this one comes before scikit-learn's.
+    """
+
+    _progress: ClassVar[type[Bar | Lines]] = Bar
+    _follows_last_assignment: ClassVar[bool] = True
+    covariances_, precisions_, precisions_cholesky_ = Watched(), Watched(), Watched()
 
     @abc.abstractmethod
     def _learn(self, source: Source, rng: np.random.RandomState) -> Fit:
         """Fit, and set the attributes that hold the model."""
 
+    @abc.abstractmethod
+    def _gaussians(self) -> Gaussians:
+        """What assigns rows to components, from the public attributes."""
+
+    def _scored_density(self) -> Gaussians:
+        """What gives `score_samples` and `score`."""
+        return self._gaussians()
+
+    @validating
+    def _fit(self, X: Data, **per_row: ArrayLike | None) -> Source:
+        with all_or_nothing(self):
+            source = self._open(X, True, **per_row)
+            self._check(source)
+            logger.info("%s is fitted by fastmix's kernels.", type(self).__name__)
+            fit = self._learn(source, check_random_state(self.random_state))
+            self._record(fit)
+        if fit.fell:
+            warn_of_fall(stacklevel=6)
+        elif not fit.converged and self.max_iter > 0:
+            warnings.warn(_NOT_CONVERGED, ConvergenceWarning, stacklevel=5)
+        return source
+
+    def _open(
+        self, X: Data, reset: bool, allow_missing: bool = False, /, **per_row: ArrayLike | None
+    ) -> Source:
+        source = open_rows(self, X, allow_missing, **per_row)
+        check_features(self, source, reset)
+        return source
+
     @property
     def _resumes(self) -> bool:
         return bool(self.warm_start) and hasattr(self, "converged_")
 
-    def _check_size(self, source: Source) -> None:
-        n_components, d = int(self.n_components), source.n_features
-        n_values = math.prod(family_named(self.covariance_type).layout.shape(n_components, d))
-        check_model_size(n_components, d, max(n_values, n_components * d))
-        if source.summary.n_rows < max(n_components, 2):
-            raise ValueError(
-                f"Expected n_samples >= n_components but got n_components = {n_components}, "
-                f"n_samples = {source.summary.n_rows}. Rows of weight 0 do not count, and a "
-                "minimum of 2 is required."
-            )
-        if self._resumes and np.shape(self.means_)[1] != d:
-            raise ValueError(
-                f"X has {d} features, but warm_start resumes a model of {np.shape(self.means_)[1]}."
-            )
+    def _check(self, source: Source) -> None:
+        check_size(source, int(self.n_components), self.covariance_type)
+        if self._resumes:
+            if (d := np.shape(self.means_)[1]) != source.n_features:
+                raise ValueError(
+                    f"X has {source.n_features} features, but warm_start resumes a model of {d}."
+                )
+            self._check_resumable()
 
     def _check_resumable(self) -> None:
         """A warm start keeps its components, so it cannot honour another number of them."""
@@ -125,13 +141,10 @@ class FastMixture(Scoring):
         return auto_floor(source, int(self.n_components), is_scale_free)
 
     def _options(self) -> restarts.Options:
-        tol = None if is_auto(self.tol) else self.tol
-        accelerate = tol is None if is_auto(self.accelerate) else bool(self.accelerate)
-        options = restarts.Options(tol, self.max_iter, accelerate, self.n_init)
         if self._resumes:
-            return options._replace(n_init=1, before=self.lower_bound_)
-        is_searched = is_auto(self.init_params) and getattr(self, "means_init", None) is None
-        return options._replace(has_default_start=is_searched and accelerate)
+            return loop_options(self, False)._replace(n_init=1, before=self.lower_bound_)
+        has_means = getattr(self, "means_init", None) is not None
+        return loop_options(self, is_auto(self.init_params) and not has_means)
 
     def _reporter(self) -> restarts.Progress | None:
         return self._progress(self) if self.verbose else None
@@ -141,53 +154,156 @@ class FastMixture(Scoring):
         self.lower_bound_, self.lower_bounds_ = float(fit.objective), fit.objectives.tolist()
         self.empty_ = np.array(fit.empty)
 
-    def _fit(self, X: Any, sample_weight: Any, labels: Any = None) -> Source:
-        with all_or_nothing(self):
-            source = self._open(X, True, sample_weight, labels)
-            self._check_size(source)
-            if self._resumes:
-                self._check_resumable()
-            fit = self._learn(source, check_random_state(self.random_state))
-            self._record(fit)
-        if fit.fell:
-            warn_of_fall(stacklevel=5)
-        elif not fit.converged and self.max_iter > 0:
-            warnings.warn(
-                # Callers of scikit-learn filter on this text.
-                "Best performing initialization did not converge. Try different init parameters, "
-                "or increase max_iter, tol, or check for degenerate data.",
-                ConvergenceWarning,
-                stacklevel=4,
-            )
-        return source
-
-    def _fit_by_stock_loop(self, X: Any, y: Any, **arguments: Any) -> Array:
-        with all_or_nothing(self), stock_settings(self, **arguments):
-            return BaseMixture.fit_predict(self, X, y)
-
-    def _fit_any(self, X: Any, y: Any, want_labels: bool, **arguments: Any) -> Any:
-        """`fit` and `fit_predict`, for whichever keyword arguments the estimator takes."""
-        if needs_stock_loop(self, X):
-            return self._fit_by_stock_loop(X, y, **arguments)
-        source = self._checked_fit(X, **arguments)
-        if not want_labels:
-            return None
+    def _labels_of(self, source: Source) -> Array:
+        """What `fit_predict` returns."""
         predict = self._per_row(source, goals.Labels(), self._gaussians())
         return source.map(functools.partial(_keeping_known_labels, predict))
 
-    @_fit_context(prefer_skip_nested_validation=True)
-    def _checked_fit(self, X: Any, **arguments: Any) -> Source:
-        return self._fit(X, **arguments)
+    @property
+    def _dtype(self) -> type:
+        return np.float32 if getattr(self.means_, "dtype", None) == np.float32 else np.float64
 
-    def _fit_only(self, X: Any, y: Any, **arguments: Any) -> Self:
-        if type(self).fit_predict.__module__.partition(".")[0] == "fastmix":
-            self._fit_any(X, y, False, **arguments)
-        else:  # scikit-learn's fit goes through fit_predict, and a subclass may rely on that
-            self.fit_predict(X, y, **{name: v for name, v in arguments.items() if v is not None})
-        return self
+    def _engine(self, source: Source) -> Engine:
+        """Results are float32 only if both the rows and the model are."""
+        return source.engine if self._dtype is np.float32 else source.engine.exact
 
-    def to_sklearn(self) -> Any:
+    def _per_row(
+        self, source: Source, goal: goals.PerRow, gaussians: Gaussians
+    ) -> Callable[[Rows], Array]:
+        return functools.partial(expectation.per_row, self._engine(source), gaussians, goal)
+
+    def _score_rows(self, X: Data, goal: goals.PerRow, **per_row: ArrayLike | None) -> Array:
+        density = self._scored_density() if isinstance(goal, goals.LogProb) else self._gaussians()
+        source = self._open(X, False, isinstance(goal, goals.Imputed), **per_row)
+        return source.map(self._per_row(source, goal, density))
+
+    def _sums_own_scores(self, X: Data) -> bool:
+        """Whether totals must come from `score_samples`, and not from a pass."""
+        return bool(reason_to_fall_back(self, X))
+
+    def _totals(
+        self, X: Data, certainty: bool = False, **per_row: ArrayLike | None
+    ) -> dict[str, Array]:
+        """The rows' "weight" and "log_likelihood", and if asked the sum of log max r."""
+        if self._sums_own_scores(X):
+            return self._totals_of_scores(X, certainty, **per_row)
+        density, source = self._scored_density(), self._open(X, False, **per_row)
+        goal = goals.Certainty() if certainty else goals.LogLikelihood()
+        engine = self._engine(source)
+        totals = source.reduce(functools.partial(expectation.totals, engine, density, goal))
+        check_total_weight(float(totals["weight"]))
+        return totals
+
+    def _totals_of_scores(
+        self, X: Data, certainty: bool, sample_weight: ArrayLike | None = None, **per_row: object
+    ) -> dict[str, Array]:
+        others: dict[str, Any] = {n: values for n, values in per_row.items() if values is not None}
+        scores = np.asarray(self.score_samples(X, **others))
+        given = as_weights(sample_weight, len(scores))
+        weights = np.ones(len(scores)) if given is None else given
+        check_total_weight(weights.sum())
+        peaks = np.log(np.max(self.predict_proba(X, **others), axis=1)) if certainty else scores
+        return {
+            "n_rows": (weights > 0).sum(),
+            "weight": weights.sum(),
+            "log_likelihood": weights @ scores,
+            "certainty": weights @ peaks,
+        }
+
+    @or_sklearn
+    def score_samples(self, X: ArrayLike) -> Array:
+        """The log density of each row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d)
+
+        Returns
+        -------
+        ndarray of shape (n,)
+        """
+        return self._score_rows(X, goals.LogProb())
+
+    @or_sklearn
+    def predict(self, X: ArrayLike) -> Array:
+        """The likeliest component of each row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d)
+
+        Returns
+        -------
+        ndarray of int of shape (n,)
+        """
+        return self._score_rows(X, goals.Labels())
+
+    @or_sklearn
+    def predict_proba(self, X: ArrayLike) -> Array:
+        """The probability of each component, given each row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d)
+
+        Returns
+        -------
+        ndarray of shape (n, K)
+        """
+        return self._score_rows(X, goals.Responsibilities())
+
+    def score(
+        self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None
+    ) -> float:
+        """The mean log density of the rows.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d)
+        y : ignored
+        sample_weight : array-like of shape (n,), optional
+            A weight of m counts as m copies of the row.
+
+        Returns
+        -------
+        float
+        """
+        if sample_weight is None and reason_to_fall_back(self, X):
+            return sklearn_class(self).score(self, X)
+        return self._mean_log_density(X, sample_weight=sample_weight)
+
+    def _mean_log_density(self, X: Data, **per_row: ArrayLike | None) -> float:
+        totals = self._totals(X, False, **per_row)
+        return float(totals["log_likelihood"] / totals["weight"])
+
+    @or_sklearn
+    def sample(self, n_samples: int = 1) -> tuple[Array, Array]:
+        """Draw rows, grouped by component, with ``random_state`` as the seed.
+
+        Parameters
+        ----------
+        n_samples : int, default=1
+
+        Returns
+        -------
+        X : ndarray of shape (n_samples, d)
+        labels : ndarray of int of shape (n_samples,)
+        """
+        return self._draw(n_samples)
+
+    def _draw(self, n_samples: int) -> tuple[Array, Array]:
+        return read_mixture(self).sample(n_samples, self.random_state)
+
+    @property
+    def mixture_(self) -> Mixture:
+        """The fitted parameters as a `Mixture`."""
+        return read_mixture(self, need_covariances=True)
+
+    def to_sklearn(self) -> BaseEstimator:
         """A copy of this fitted model as scikit-learn's own class.
+
+        A family that scikit-learn lacks becomes the narrowest of its four that holds the same
+        covariances. The copy scores alike, but counts its parameters and refits as that family.
 
         Returns
         -------
@@ -198,23 +314,13 @@ class FastMixture(Scoring):
         ValueError
             If scikit-learn cannot express the model.
         """
-        mixture = read_mixture(self, need_covariances=True)
-        if self.covariance_type not in STOCK_FAMILIES:
-            raise ValueError(f"scikit-learn has no covariance_type={self.covariance_type!r}.")
-        if getattr(self, "allow_missing", False):
-            raise ValueError(
-                "scikit-learn cannot score missing values. Set allow_missing=False first."
-            )
-        parameters = stock_parameters(self) | {"n_components": len(self.weights_)}
-        if not isinstance(self.init_params, str):
-            del parameters["init_params"]
-        if parameters["n_components"] != self.n_components:  # the start was for another number
-            for name in "weights_init", "means_init", "precisions_init":
-                parameters.pop(name, None)
-        stock = stock_class(type(self))(**parameters)
-        write_mixture(stock, mixture, self._dtype)  # a model put together by hand may lack some
-        arrays = vars(stock).copy()
-        for name, value in vars(self).items():
-            if name.endswith("_") and name not in ("eigenvalue_floor_", "floored_", "empty_"):
-                setattr(stock, name, np.array(value, order="C") if name in arrays else value)
-        return copy.deepcopy(stock)
+        return export.to_sklearn(self, self.mixture_, self._dtype)
+
+    def __getstate__(self) -> dict[str, object]:
+        last_assigned(self)
+        return {name: v for name, v in super().__getstate__().items() if name != HANDED_OUT}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        if "means_" in state:
+            forget_assignments(self)
+        super().__setstate__(state)

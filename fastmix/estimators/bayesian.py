@@ -1,32 +1,35 @@
 """The variational Bayesian estimator."""
 
 import functools
-from typing import Any, ClassVar, Self
+from collections.abc import Callable
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.mixture import _bayesian_mixture as stock
+from sklearn.base import BaseEstimator
+from sklearn.mixture import BayesianGaussianMixture as SklearnBayesianGaussianMixture
 
 from ..data import Source
 from ..fitting.loop import restarts
 from ..fitting.loop.em import Fit
 from ..fitting.starts import first_statistics
 from ..fitting.variational import ConjugatePrior, Posterior, Variational, heaviest_first, priors
-from ..kernels import (
-    Array,
-    Gaussians,
-)
+from ..kernels import Array, Gaussians
 from ..model import Statistics
 from ..model.families import Family, family_named
-from ..model.maximization import as_safeguards
+from ..model.sampling import Seed
 from ..model.validation import as_parameter, check_weights_are_counts
 from .attributes import read_mixture, remembered, write_mixture
-from .base import AUTO, SHARED_CONSTRAINTS, FastMixture, is_auto
+from .base import FastMixture
+from .fallback import or_sklearn
+from .options import safeguards
+from .sklearn_private import CONSTRAINTS
+from .validation import AUTO, SHARED_CONSTRAINTS, Constraints, Data, is_auto
 
-_STOCK_CONSTRAINTS = stock.BayesianGaussianMixture._parameter_constraints
+_SKLEARN_CONSTRAINTS = CONSTRAINTS[SklearnBayesianGaussianMixture]
 
 
-class BayesianGaussianMixture(FastMixture, stock.BayesianGaussianMixture):
+class BayesianGaussianMixture(FastMixture, SklearnBayesianGaussianMixture):
     """A variational Bayesian Gaussian mixture, which gives surplus components almost no weight.
 
     It has every method and attribute of scikit-learn's class, and an argument that scikit-learn
@@ -61,11 +64,11 @@ class BayesianGaussianMixture(FastMixture, stock.BayesianGaussianMixture):
         The evidence lower bound without its constant: a sum over rows, not a mean.
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **_STOCK_CONSTRAINTS,
+    _parameter_constraints: ClassVar[Constraints] = {
+        **_SKLEARN_CONSTRAINTS,
         **SHARED_CONSTRAINTS,
-        "mean_precision_prior": [AUTO, *_STOCK_CONSTRAINTS["mean_precision_prior"]],
-        "covariance_prior": [AUTO, *_STOCK_CONSTRAINTS["covariance_prior"]],
+        "mean_precision_prior": [AUTO, *_SKLEARN_CONSTRAINTS["mean_precision_prior"]],
+        "covariance_prior": [AUTO, *_SKLEARN_CONSTRAINTS["covariance_prior"]],
     }
 
     def __init__(
@@ -73,21 +76,21 @@ class BayesianGaussianMixture(FastMixture, stock.BayesianGaussianMixture):
         n_components: int = 1,
         *,
         covariance_type: str = "full",
-        eigenvalue_floor: Any = "auto",
+        eigenvalue_floor: ArrayLike | Literal["auto"] = "auto",
         reg_covar: float | None = None,
-        init_params: Any = "auto",
-        tol: float | str = "auto",
-        accelerate: bool | str = "auto",
+        init_params: ArrayLike | str = "auto",
+        tol: float | Literal["auto"] = "auto",
+        accelerate: bool | Literal["auto"] = "auto",
         max_iter: int = 1000,
         n_init: int = 1,
         weight_concentration_prior_type: str = "dirichlet_process",
         weight_concentration_prior: float | None = None,
-        mean_precision_prior: float | str | None = "auto",
+        mean_precision_prior: float | Literal["auto"] | None = "auto",
         mean_prior: ArrayLike | None = None,
         degrees_of_freedom_prior: float | None = None,
-        covariance_prior: Any = "auto",
+        covariance_prior: ArrayLike | None = "auto",
         n_jobs: int | None = None,
-        random_state: Any = None,
+        random_state: Seed = None,
         warm_start: bool = False,
         verbose: int = 0,
         verbose_interval: int = 10,
@@ -115,7 +118,8 @@ class BayesianGaussianMixture(FastMixture, stock.BayesianGaussianMixture):
         self.accelerate = accelerate
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
+    @or_sklearn
+    def fit(self, X: Data, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the mixture. If that fails or is interrupted, the estimator stays as it was.
 
         Parameters
@@ -129,11 +133,15 @@ class BayesianGaussianMixture(FastMixture, stock.BayesianGaussianMixture):
         -------
         self
         """
-        return self._fit_only(X, y, sample_weight=sample_weight)
+        self._fit(X, sample_weight=sample_weight)
+        return self
 
-    def fit_predict(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> Array:
+    @or_sklearn
+    def fit_predict(
+        self, X: Data, y: object = None, sample_weight: ArrayLike | None = None
+    ) -> Array:
         """`fit`, then return the likeliest component of each row, as an ndarray of shape (n,)."""
-        return self._fit_any(X, y, True, sample_weight=sample_weight)
+        return self._labels_of(self._fit(X, sample_weight=sample_weight))
 
     def _given_covariance_prior(self, family: Family, d: int) -> Array:
         name, value = f"{family.name} covariance_prior", self.covariance_prior
@@ -141,8 +149,10 @@ class BayesianGaussianMixture(FastMixture, stock.BayesianGaussianMixture):
         value = as_parameter(value, shape, name).reshape(family.public_shape(1, d))
         return family.checked(value, 1, d, "covariance_prior").matrices
 
-    def _prior(self, source: Source, family: Family, ridge: Array, clusters: Any) -> ConjugatePrior:
-        """The prior for these rows. ``clusters`` makes a rough fit, if one is needed."""
+    def _prior(
+        self, source: Source, family: Family, ridge: Array, clusters: Callable[[], Statistics]
+    ) -> ConjugatePrior:
+        """The prior for these rows. ``clusters`` makes a pilot fit, if one is needed."""
         d, freedom, mean = source.n_features, self.degrees_of_freedom_prior, self.mean_prior
         if freedom is not None and freedom <= d - 1:
             raise ValueError(
@@ -179,14 +189,12 @@ class BayesianGaussianMixture(FastMixture, stock.BayesianGaussianMixture):
         )
 
     def _learn(self, source: Source, rng: np.random.RandomState) -> Fit:
-        family, floor = family_named(self.covariance_type), self.eigenvalue_floor
+        family = family_named(self.covariance_type)
         check_weights_are_counts(
             source.total_weight, source.summary.n_rows, "BayesianGaussianMixture"
         )
         default_floor = functools.cache(lambda: self._default_floor(source))
-        if is_auto(floor):
-            floor = default_floor() if self.reg_covar is None else 0.0
-        guards = as_safeguards(source.n_features, floor, self.reg_covar or 0.0)
+        guards = safeguards(self, source.n_features, default_floor)
         problem, ridge = (
             (source, family, int(self.n_components), default_floor),
             guards.floor + guards.ridge,
@@ -237,5 +245,5 @@ class BayesianGaussianMixture(FastMixture, stock.BayesianGaussianMixture):
 
 
 @remembered
-def _mixture_density(estimator: Any) -> Gaussians:
+def _mixture_density(estimator: BaseEstimator) -> Gaussians:
     return read_mixture(estimator).density

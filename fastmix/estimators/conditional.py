@@ -2,34 +2,36 @@
 
 import warnings
 from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin, _fit_context
+from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import assert_all_finite, check_random_state, check_scalar
-from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ..data import open_source
 from ..fitting.conditional import Pairs, Settings, fit_conditional, fit_joint
 from ..fitting.conditional.learner import Solver
-from ..kernels import (
-    FULL,
-    Array,
-    Engine,
-    Gaussians,
-    Rows,
-    transposed,
-)
+from ..kernels import FULL, Array, Engine, Gaussians, Rows, transposed
 from ..model.conditional import Conditional, Experts, covariances_of
 from ..model.prediction import Predictor
-from ..model.sampling import generator
+from ..model.sampling import Seed, generator
 from ..model.validation import as_table, check_model_size
-from .base import AUTO, NOT_NEGATIVE, SHARED_CONSTRAINTS, all_or_nothing, is_auto, warn_of_fall
+from .base import Estimator, warn_of_fall
+from .sklearn_private import Interval, StrOptions
+from .validation import (
+    AUTO,
+    COUNT,
+    NOT_NEGATIVE,
+    SHARED_CONSTRAINTS,
+    Constraints,
+    all_or_nothing,
+    is_auto,
+    validating,
+)
 
-_COUNT = Interval(Integral, 1, None, closed="left")
 _DEFAULT_STARTS = 10
 # What only the conditional objective reads, with the defaults.
 _CEM_OPTIONS = {"solver": "lbfgs", "gate_penalty": 10.0, "expert_penalty": "auto"}
@@ -63,7 +65,7 @@ def _as_outputs(y: Any, n_rows: int) -> tuple[Array, int]:
     return table.astype(np.float64, copy=False), ndim
 
 
-class ConditionalMixture(MultiOutputMixin, RegressorMixin, BaseEstimator):
+class ConditionalMixture(MultiOutputMixin, RegressorMixin, Estimator):
     """A mixture of K linear experts under Gaussian gates, fitted by conditional likelihood.
 
     It gives the whole distribution of k outputs y, given d inputs x.
@@ -117,16 +119,16 @@ class ConditionalMixture(MultiOutputMixin, RegressorMixin, BaseEstimator):
         If ``X`` had names for its columns.
     """
 
-    _parameter_constraints: ClassVar[dict] = {
-        "n_components": [_COUNT],
+    _parameter_constraints: ClassVar[Constraints] = {
+        "n_components": [COUNT],
         "objective": [StrOptions({"conditional", "joint"})],
         "solver": [StrOptions({"lbfgs", "bound"})],
         "gate_penalty": [NOT_NEGATIVE],
         "expert_penalty": [AUTO, NOT_NEGATIVE],
         "eigenvalue_floor": [Interval(Real, 0, 1, closed="right")],
-        "n_init": [AUTO, _COUNT],
+        "n_init": [AUTO, COUNT],
         "tol": [NOT_NEGATIVE],
-        "max_iter": [_COUNT],
+        "max_iter": [COUNT],
         "n_jobs": SHARED_CONSTRAINTS["n_jobs"],
         "random_state": ["random_state"],
     }
@@ -135,16 +137,16 @@ class ConditionalMixture(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self,
         n_components: int = 1,
         *,
-        objective: str = "conditional",
+        objective: Literal["conditional", "joint"] = "conditional",
         solver: Solver = "lbfgs",
         gate_penalty: float = 10.0,
-        expert_penalty: Any = "auto",
+        expert_penalty: float | Literal["auto"] = "auto",
         eigenvalue_floor: float = 1e-6,
-        n_init: Any = "auto",
+        n_init: int | Literal["auto"] = "auto",
         tol: float = 1e-5,
         max_iter: int = 200,
         n_jobs: int | None = None,
-        random_state: Any = None,
+        random_state: Seed = None,
     ) -> None:
         self.n_components = n_components
         self.objective = objective
@@ -188,7 +190,7 @@ class ConditionalMixture(MultiOutputMixin, RegressorMixin, BaseEstimator):
             )
         return pairs
 
-    @_fit_context(prefer_skip_nested_validation=True)
+    @validating
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the model. If that fails or is interrupted, the estimator stays as it was.
 
@@ -311,7 +313,9 @@ class ConditionalMixture(MultiOutputMixin, RegressorMixin, BaseEstimator):
         found = predictor.quantiles(table, levels.ravel())
         return self._like_y(found if levels.ndim else found[:, 0])
 
-    def sample(self, X: ArrayLike, n_samples: int | None = None, random_state: Any = None) -> Array:
+    def sample(
+        self, X: ArrayLike, n_samples: int | None = None, random_state: Seed = None
+    ) -> Array:
         """Draw y for each row.
 
         Parameters

@@ -3,12 +3,12 @@
 import functools
 from collections.abc import Mapping
 from numbers import Real
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.mixture import _gaussian_mixture as stock
-from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.mixture import GaussianMixture as SklearnGaussianMixture
+from sklearn.utils import Tags
 
 from ..data import Source
 from ..fitting import criteria
@@ -17,23 +17,22 @@ from ..fitting.loop.em import Fit
 from ..fitting.loop.learner import MaximumLikelihood
 from ..fitting.online import Stream
 from ..fitting.starts import Given, first_mixture, first_statistics
-from ..kernels import (
-    Array,
-    Engine,
-    Gaussians,
-    goals,
-)
+from ..kernels import Array, Engine, Gaussians, goals
 from ..model import Mixture
 from ..model.families import FAMILIES, family_named
 from ..model.frozen import as_frozen, count_free_parameters
-from ..model.maximization import ON_EMPTY, Maximizer, OnEmpty, as_penalty, as_safeguards
+from ..model.maximization import ON_EMPTY, Maximizer, OnEmpty, as_penalty
+from ..model.sampling import Seed
 from ..model.validation import as_mixing_weights, as_parameter, check_weights_are_counts
 from .attributes import read_mixture, remembered, write_mixture
-from .base import NOT_NEGATIVE, SHARED_CONSTRAINTS, is_auto
+from .fallback import or_sklearn
+from .options import DefaultFloor, safeguards
+from .sklearn_private import CONSTRAINTS, Interval, StrOptions
 from .streaming import Streaming
+from .validation import NOT_NEGATIVE, SHARED_CONSTRAINTS, Constraints, Data
 
 
-class GaussianMixture(Streaming, stock.GaussianMixture):
+class GaussianMixture(Streaming, SklearnGaussianMixture):
     """A Gaussian mixture, fitted by EM on a fused, parallel pass over the rows.
 
     It has every method and attribute of scikit-learn's class, and an argument that scikit-learn
@@ -114,8 +113,8 @@ class GaussianMixture(Streaming, stock.GaussianMixture):
         The same for each iteration.
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **stock.GaussianMixture._parameter_constraints,
+    _parameter_constraints: ClassVar[Constraints] = {
+        **CONSTRAINTS[SklearnGaussianMixture],
         **SHARED_CONSTRAINTS,
         "covariance_type": [StrOptions(set(FAMILIES))],
         "penalty": [NOT_NEGATIVE, None],
@@ -132,15 +131,15 @@ class GaussianMixture(Streaming, stock.GaussianMixture):
         n_components: int = 1,
         *,
         covariance_type: str = "full",
-        eigenvalue_floor: Any = "auto",
+        eigenvalue_floor: ArrayLike | Literal["auto"] = "auto",
         penalty: float | None = None,
         reg_covar: float | None = None,
         covariance_shape: ArrayLike | None = None,
         min_scale: float | None = None,
         on_empty: OnEmpty = "reseed",
-        init_params: Any = "auto",
-        tol: float | str = "auto",
-        accelerate: bool | str = "auto",
+        init_params: ArrayLike | str = "auto",
+        tol: float | Literal["auto"] = "auto",
+        accelerate: bool | Literal["auto"] = "auto",
         max_iter: int = 1000,
         n_init: int = 1,
         frozen: Mapping[str, Any] | None = None,
@@ -150,7 +149,7 @@ class GaussianMixture(Streaming, stock.GaussianMixture):
         weights_init: ArrayLike | None = None,
         means_init: ArrayLike | None = None,
         precisions_init: ArrayLike | None = None,
-        random_state: Any = None,
+        random_state: Seed = None,
         warm_start: bool = False,
         verbose: int = 0,
         verbose_interval: int = 10,
@@ -182,10 +181,11 @@ class GaussianMixture(Streaming, stock.GaussianMixture):
         self.forgetting = forgetting
         self.n_jobs = n_jobs
 
+    @or_sklearn
     def fit(
         self,
-        X: Any,
-        y: Any = None,
+        X: Data,
+        y: object = None,
         sample_weight: ArrayLike | None = None,
         labels: ArrayLike | None = None,
     ) -> Self:
@@ -206,12 +206,14 @@ class GaussianMixture(Streaming, stock.GaussianMixture):
         -------
         self
         """
-        return self._fit_only(X, y, sample_weight=sample_weight, labels=labels)
+        self._fit(X, sample_weight=sample_weight, labels=labels)
+        return self
 
+    @or_sklearn
     def fit_predict(
         self,
-        X: Any,
-        y: Any = None,
+        X: Data,
+        y: object = None,
         sample_weight: ArrayLike | None = None,
         labels: ArrayLike | None = None,
     ) -> Array:
@@ -219,18 +221,10 @@ class GaussianMixture(Streaming, stock.GaussianMixture):
 
         A row with a known label keeps it.
         """
-        return self._fit_any(X, y, True, sample_weight=sample_weight, labels=labels)
+        return self._labels_of(self._fit(X, sample_weight=sample_weight, labels=labels))
 
-    def _maximizer(self, default_floor: Any, n_components: int, d: int) -> Maximizer:
-        """The M-step for these options. ``default_floor`` is called only if it is needed."""
-        family, floor, shape = (
-            family_named(self.covariance_type),
-            self.eigenvalue_floor,
-            self.covariance_shape,
-        )
-        if is_auto(floor):
-            is_guarded = self.reg_covar is not None or self.penalty or self.min_scale
-            floor = 0.0 if is_guarded else default_floor()
+    def _maximizer(self, default_floor: DefaultFloor, n_components: int, d: int) -> Maximizer:
+        family, shape = family_named(self.covariance_type), self.covariance_shape
         has_shape_for_each = np.asarray(shape).shape[:-2] == (self.n_components,)
         if has_shape_for_each and n_components < self.n_components:
             raise ValueError(
@@ -238,7 +232,7 @@ class GaussianMixture(Streaming, stock.GaussianMixture):
             )
         return Maximizer(
             family.configured(n_components, d, covariance_shape=shape, min_scale=self.min_scale),
-            as_safeguards(d, floor, self.reg_covar or 0.0),
+            safeguards(self, d, default_floor),
             as_penalty(family, d, self.penalty or 0.0),
             self.on_empty,
             as_frozen(self.frozen, family, n_components),
@@ -262,7 +256,13 @@ class GaussianMixture(Streaming, stock.GaussianMixture):
                 raise ValueError(f"frozen needs {name}_init, to give the values to hold.")
         return given
 
-    def _start(self, source: Source, maximizer: Maximizer, default_floor: Any, rng: Any) -> Mixture:
+    def _start(
+        self,
+        source: Source,
+        maximizer: Maximizer,
+        default_floor: DefaultFloor,
+        rng: np.random.RandomState,
+    ) -> Mixture:
         if self._resumes:
             return read_mixture(self, need_covariances=True)
         given, statistics = self._given(maximizer, source.n_features), None
@@ -305,7 +305,7 @@ class GaussianMixture(Streaming, stock.GaussianMixture):
         return count_free_parameters(family, n_components, d, frozen)
 
     def _criterion(self, name: str, X: ArrayLike, sample_weight: ArrayLike | None) -> float:
-        totals = self._totals(X, sample_weight, certainty=name == "icl")
+        totals = self._totals(X, name == "icl", sample_weight=sample_weight)
         check_weights_are_counts(float(totals["weight"]), int(totals["n_rows"]), name)
         return float(criteria.scores(self._n_parameters(), totals)[name])
 
@@ -341,8 +341,8 @@ class GaussianMixture(Streaming, stock.GaussianMixture):
         """
         return self._score_rows(X, goals.Imputed())
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         # Past scikit-learn's class, which cannot read an array as init_params.
-        tags = super(stock.GaussianMixture, self).__sklearn_tags__()
+        tags = super(SklearnGaussianMixture, self).__sklearn_tags__()
         tags.input_tags.allow_nan = bool(self.allow_missing)
         return tags

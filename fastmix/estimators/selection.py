@@ -4,31 +4,34 @@ import functools
 import math
 from collections.abc import Iterable
 from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, DensityMixin, _fit_context
-from sklearn.utils import check_random_state
-from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.base import DensityMixin
+from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from ..data import Source
 from ..fitting.candidates import Candidate
 from ..fitting.criteria import CRITERIA, INFORMATION_CRITERIA
 from ..fitting.floor import auto_floor
 from ..fitting.selection import Selection, hold_out, ranked
-from ..kernels import (
-    Array,
-    quiet_blas,
-)
+from ..kernels import Array, Engine, quiet_blas
 from ..model import Mixture
-from ..model.families import CODES, FAMILIES
-from ..model.sampling import generator
+from ..model.families import CODES, FAMILIES, Family
+from ..model.maximization import Maximizer, as_penalty
+from ..model.sampling import Seed, generator
 from ..model.validation import check_weights_are_counts
 from .attributes import write_mixture
+from .base import Estimator
+from .export import ConvertsToOnnx
 from .gaussian import GaussianMixture
+from .options import DefaultFloor, loop_options, safeguards
+from .progress import progress_bar
+from .sklearn_private import Interval, StrOptions
+from .validation import COUNT, Constraints, Data, check_size, open_rows, validating
 
 _PASSED_ON = (
     *("eigenvalue_floor", "penalty", "reg_covar", "tol", "accelerate", "max_iter", "n_init"),
@@ -78,7 +81,7 @@ def _table(candidates: list[Candidate], order: list[Candidate], criterion: str) 
     }
 
 
-class MixtureSearch(DensityMixin, BaseEstimator):
+class MixtureSearch(ConvertsToOnnx, DensityMixin, Estimator):
     """Choose the number of components and the family of covariances.
 
     Parameters
@@ -115,9 +118,9 @@ class MixtureSearch(DensityMixin, BaseEstimator):
         of "n_rows_fitted".
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
+    _parameter_constraints: ClassVar[Constraints] = {
         **{name: GaussianMixture._parameter_constraints[name] for name in _PASSED_ON},
-        "max_iter": [Interval(Integral, 1, None, closed="left")],
+        "max_iter": [COUNT],
         "n_components": [Integral, "array-like"],
         "covariance_types": [str, "array-like", None],
         "criterion": [StrOptions(set(CRITERIA))],
@@ -132,16 +135,16 @@ class MixtureSearch(DensityMixin, BaseEstimator):
         criterion: str = "bic",
         *,
         validation_fraction: float | None = None,
-        eigenvalue_floor: Any = "auto",
+        eigenvalue_floor: ArrayLike | Literal["auto"] = "auto",
         penalty: float | None = None,
         reg_covar: float | None = None,
-        tol: float | str = "auto",
-        accelerate: bool | str = "auto",
+        tol: float | Literal["auto"] = "auto",
+        accelerate: bool | Literal["auto"] = "auto",
         max_iter: int = 1000,
         n_init: int = 1,
         allow_missing: bool = False,
         n_jobs: int | None = None,
-        random_state: Any = None,
+        random_state: Seed = None,
         verbose: int = 0,
     ) -> None:
         self.n_components = n_components
@@ -160,37 +163,42 @@ class MixtureSearch(DensityMixin, BaseEstimator):
         self.random_state = random_state
         self.verbose = verbose
 
-    def _estimator(self, n_components: int = 1, covariance_type: str = "full") -> GaussianMixture:
-        options = {name: getattr(self, name) for name in _PASSED_ON}
-        return GaussianMixture(n_components, covariance_type=covariance_type, **options)
+    def _maximizer(self, family: Family, d: int, default_floor: DefaultFloor) -> Maximizer:
+        penalty = as_penalty(family, d, self.penalty or 0.0)
+        guards = safeguards(self, d, default_floor)
+        return Maximizer(family, guards, penalty, "reseed", engine=Engine(self.n_jobs))
 
     def _selection(self, source: Source, report: Any) -> Selection:
         counts, d = _as_counts(self.n_components), source.n_features
         floor = functools.cache(functools.partial(auto_floor, source, counts[-1]))
+        families = [FAMILIES[name] for name in _as_names(self.covariance_types, d)]
         maximizers = [
-            self._estimator(1, name)._maximizer(
-                functools.partial(floor, FAMILIES[name].is_scale_free), 1, d
-            )
-            for name in _as_names(self.covariance_types, d)
+            self._maximizer(family, d, functools.partial(floor, family.is_scale_free))
+            for family in families
         ]
         candidates = [Candidate(maximizer, K) for K in counts for maximizer in maximizers]
         rng, parts = generator(check_random_state(self.random_state)), (source, source)
         if self.criterion == "heldout":
             parts = hold_out(source, self.validation_fraction or 0.25, rng)
-        options = self._estimator()._options()
+        options = loop_options(self)
         return Selection(candidates, self.criterion, *parts, floor(True), options, rng, report)
 
-    def _refit(self, winner: Candidate, X: Any, sample_weight: Any) -> GaussianMixture:
+    def _refit(
+        self, winner: Candidate, X: Data, sample_weight: ArrayLike | None
+    ) -> GaussianMixture:
         """An estimator that has resumed from the winner, and whose options are the plain ones."""
-        estimator = self._estimator(winner.n_components, winner.family.name)
+        options = {name: getattr(self, name) for name in _PASSED_ON}
+        estimator = GaussianMixture(
+            winner.n_components, covariance_type=winner.family.name, **options
+        )
         plain = estimator.get_params()
         write_mixture(estimator, winner.mixture, np.float64)
         estimator.converged_, estimator.lower_bound_ = False, -math.inf
         estimator.set_params(warm_start=True, eigenvalue_floor=winner.maximizer.safeguards.floor)
         return estimator.fit(X, sample_weight=sample_weight).set_params(**plain)
 
-    @_fit_context(prefer_skip_nested_validation=True)
-    def fit(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
+    @validating
+    def fit(self, X: Data, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Fit every candidate. If that fails or is interrupted, the estimator stays as it was.
 
         Parameters
@@ -208,14 +216,13 @@ class MixtureSearch(DensityMixin, BaseEstimator):
             raise ValueError(
                 f"validation_fraction needs criterion='heldout', not {self.criterion!r}."
             )
-        simplest = self._estimator(1, "spherical")
-        source = simplest._open(X, True, sample_weight)
-        simplest._check_size(source)
+        source = open_rows(self, X, sample_weight=sample_weight)
+        check_size(source, 1, "spherical")
         if self.criterion in INFORMATION_CRITERIA:
             check_weights_are_counts(source.total_weight, source.summary.n_rows, self.criterion)
         with (
             quiet_blas(source.n_features),
-            tqdm(desc="Candidates", disable=not self.verbose) as bar,
+            progress_bar("Candidates", is_shown=bool(self.verbose)) as bar,
         ):
             selection = self._selection(source, functools.partial(_show, bar))
             bar.total = len(selection.feasible)
@@ -257,7 +264,9 @@ class MixtureSearch(DensityMixin, BaseEstimator):
         """The winner's parameters."""
         return self._best.mixture_
 
-    def fit_predict(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> Array:
+    def fit_predict(
+        self, X: Data, y: object = None, sample_weight: ArrayLike | None = None
+    ) -> Array:
         """`fit`, then `predict`."""
         return self.fit(X, sample_weight=sample_weight).predict(X)
 
@@ -273,7 +282,9 @@ class MixtureSearch(DensityMixin, BaseEstimator):
         """The winner's log density at each row of ``X`` (n, d), of shape (n,)."""
         return self._best.score_samples(X)
 
-    def score(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
+    def score(
+        self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None
+    ) -> float:
         """The winner's mean log density on ``X`` (n, d)."""
         return self._best.score(X, sample_weight=sample_weight)
 
@@ -285,7 +296,7 @@ class MixtureSearch(DensityMixin, BaseEstimator):
         """A copy of ``X`` (n, d) with each NaN replaced by the winner's conditional mean."""
         return self._best.impute(X)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = bool(self.allow_missing)
         return tags

@@ -1,23 +1,20 @@
 """`partial_fit`, for the maximum-likelihood estimator."""
 
 import functools
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import _fit_context
 from sklearn.utils import check_random_state
 
 from ..data import Source
 from ..data.batches import is_empty
 from ..fitting import online
-from ..kernels import (
-    Array,
-    quiet_blas,
-)
+from ..kernels import Array, quiet_blas
 from .attributes import checksum, read_mixture
-from .base import FastMixture, all_or_nothing
-from .fallback import needs_stock_loop, not_in_stock_loop
+from .base import FastMixture
+from .fallback import reason_to_fall_back, refusal
+from .validation import Data, all_or_nothing, validating
 
 
 class Streaming(FastMixture):
@@ -37,11 +34,21 @@ class Streaming(FastMixture):
     def _stream(self, stream: online.Stream) -> None:
         self._memory = stream, None if stream.statistics is None else checksum(self)
 
-    @_fit_context(prefer_skip_nested_validation=True)
+    def __getstate__(self) -> dict[str, object]:
+        """The stream goes under its key in the saved format."""
+        state = super().__getstate__()
+        return state | {"stream": self._stream} if state.pop("_memory", None) else state
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        super().__setstate__(state)
+        if "stream" in state:
+            self._stream = self.__dict__.pop("stream")
+
+    @validating
     def partial_fit(
         self,
-        X: Any,
-        y: Any = None,
+        X: Data,
+        y: object = None,
         sample_weight: ArrayLike | None = None,
         labels: ArrayLike | None = None,
     ) -> Self:
@@ -63,12 +70,13 @@ class Streaming(FastMixture):
         -------
         self
         """
-        if needs_stock_loop(self, X):
-            raise not_in_stock_loop("partial_fit")
+        if reason := reason_to_fall_back(self, X):
+            raise refusal("partial_fit", reason)
         is_first = not hasattr(self, "means_")
         if is_first or not is_empty(X):
             with all_or_nothing(self):
-                self._update(self._open(X, is_first, sample_weight, labels), is_first)
+                source = self._open(X, is_first, sample_weight=sample_weight, labels=labels)
+                self._update(source, is_first)
         return self
 
     def _stream_floor(self, source: Source) -> Array:
@@ -83,7 +91,7 @@ class Streaming(FastMixture):
                 "batch to fit, and the others to partial_fit."
             )
         if is_first:
-            self._check_size(source)
+            self._check(source)
         floor = functools.cache(functools.partial(self._stream_floor, source))
         n_components = int(self.n_components) if is_first else len(self.weights_)
         maximizer = self._maximizer(floor, n_components, source.n_features)

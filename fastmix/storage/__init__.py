@@ -1,7 +1,11 @@
 """Saving and loading models as ``.npz`` files that hold only numbers and text."""
 
+import copyreg
+from collections.abc import Callable
 from typing import Any
 
+from ..fitting.online import Stream
+from ..kernels import Array
 from .archive import PathOrFile, Unreadable, open_archive, write_archive
 from .encoding import Decoder, Encoder
 from .kinds import kind_of
@@ -12,7 +16,7 @@ __all__ = ["load", "save"]
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 
-def save(model: Any, path: PathOrFile) -> None:
+def save(model: object, path: PathOrFile) -> None:
     """Write a model to one file. A file that is there already is replaced whole or not at all.
 
     Parameters
@@ -65,3 +69,19 @@ def load(path: PathOrFile) -> Any:
             cause = f"{error} is missing or unknown." if isinstance(error, KeyError) else error
             raise ValueError(f"{archive.name} is inconsistent: {cause}") from error
     return model
+
+
+def unpickle(description: object, arrays: dict[str, Array]) -> object:
+    """Pickles name this function, so it keeps its name and its place."""
+    entries = Encoder()
+    entries.arrays = arrays
+    return Decoder(entries).decode(description)
+
+
+def _reduce(part: object) -> tuple[Callable[..., object], tuple[object, ...]]:
+    """Pickle a part of an estimator in the saved format, so that none of its names is frozen."""
+    encoder = Encoder()
+    return unpickle, (encoder.encode(part, ""), encoder.arrays)
+
+
+copyreg.pickle(Stream, _reduce)  # type: ignore[arg-type]

@@ -5,13 +5,17 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from .. import compat
+from ..estimators.assignment import COVARIANCE_ATTRIBUTES, forget_assignments, last_assigned
+from ..estimators.attributes import public_arrays
 from ..estimators.bayesian import BayesianGaussianMixture
 from ..estimators.conditional import ConditionalMixture
 from ..estimators.gaussian import GaussianMixture
 from ..estimators.selection import MixtureSearch
+from ..estimators.validation import check_parameters
 from ..fitting.online import Stream
 from ..model import Mixture, Statistics
 from . import checks
@@ -39,22 +43,26 @@ def _is_fitted_name(name: str) -> bool:
     return name.endswith("_") and not name.startswith("_")
 
 
-def _estimator_state(estimator: Any) -> State:
+def _estimator_state(estimator: BaseEstimator) -> State:
     check_is_fitted(estimator)
     state = estimator.get_params(deep=False)
     state |= {name: value for name, value in vars(estimator).items() if _is_fitted_name(name)}
+    if last_assigned(estimator):  # in float64, so that the file scores the same bits
+        agreeing = public_arrays(estimator.mixture_, np.float64)
+        state |= {name: agreeing[name] for name in COVARIANCE_ATTRIBUTES}
     return state | ({"stream": estimator._stream} if "_memory" in vars(estimator) else {})
 
 
-def _restore_estimator(cls: Any, check: Callable[[Any], None], state: State) -> Any:
+def _restore_estimator(cls: type, check: Callable[[Any], None], state: State) -> Any:
     fitted = {name: state.pop(name) for name in list(state) if _is_fitted_name(name)}
     stream = state.pop("stream", None)
     estimator = cls(**state)
-    estimator._validate_params()
+    check_parameters(estimator)
     vars(estimator).update(fitted)
     if stream is not None:
         estimator._stream = stream
     check(estimator)
+    forget_assignments(estimator)
     return estimator
 
 
@@ -93,7 +101,7 @@ PARTS = {
 }
 
 
-def kind_of(model: Any) -> Kind:
+def kind_of(model: object) -> Kind:
     for kind in KINDS.values():
         if type(model) is kind.cls:
             return kind
