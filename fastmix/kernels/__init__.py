@@ -5,6 +5,7 @@ from .covariance import FLOORED, SINGULAR, Covariances, Safeguards
 from .densities import Density, Gaussians
 from .engine import ONE_THREAD, Engine
 from .layouts import DIAGONAL, FULL, POOLED, SPHERICAL, Array, Layout, transposed
+from .masks import all_set, any_set
 from .noise import white_noise
 from .rows import Rows, readable
 from .seeding import seed_rows
@@ -26,6 +27,8 @@ __all__ = [
     "Layout",
     "Rows",
     "Safeguards",
+    "all_set",
+    "any_set",
     "goals",
     "openmp_limit",
     "quiet_blas",

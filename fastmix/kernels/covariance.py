@@ -18,6 +18,8 @@ PLAIN, FLOORED, SINGULAR = range(3)
 _POTRF, _TRTRI, _POTRI, _SYEVD = range(4)
 # LAPACK's upper triangle is the lower one of a C-ordered matrix.
 _LOWER, _NON_UNIT, _VECTORS = ord("U"), ord("N"), ord("V")
+# Up to this width a call to LAPACK, which takes a lock, costs more than the arithmetic.
+_SMALL = 6
 
 
 class Safeguards(NamedTuple):
@@ -79,24 +81,45 @@ def new_update(
     counts: Array, scatter: Array, safeguards: Safeguards, n_threads: int, has_prior: bool = False
 ) -> tuple[Update, Covariances]:
     """The work of `update_covariances` on C-contiguous sums, and the result that it will fill."""
-    shape, d = scatter.shape, scatter.shape[-1]
-    matrices, factors = np.empty(shape), np.empty(shape)
-    log_dets, status = np.empty(shape[:-2]), np.empty(shape[:-2], np.uint8)
-    flat = -1, d, d
-    update = Update(
-        counts.ravel(),
-        scatter.reshape(flat),
-        Safeguards(
-            safeguards.ridge.ravel().reshape(-1, d), safeguards.floor.ravel().reshape(-1, d)
-        ),
-        has_prior,
-        Covariances(
-            matrices.reshape(flat), factors.reshape(flat), log_dets.ravel(), status.ravel()
-        ),
-        np.empty((n_threads, 2 * d * d + 40 * d + 8)),
-        _lapack(),
+    shape, (ridge, floor) = scatter.shape, safeguards
+    result = Covariances(
+        np.empty(shape), np.empty(shape), np.empty(shape[:-2]), np.empty(shape[:-2], np.uint8)
     )
-    return update, Covariances(matrices, factors, log_dets, status)
+    flat, d = result, shape[-1]
+    if counts.ndim > 1:
+        flat = Covariances._make(part.reshape(-1, *part.shape[2:]) for part in result)
+        counts, scatter = counts.ravel(), scatter.reshape(-1, d, d)
+    guards = Safeguards(
+        np.array(ridge, float, order="C", ndmin=2), np.array(floor, float, order="C", ndmin=2)
+    )
+    work = np.empty((n_threads, 2 * d * d + 40 * d + 8))
+    return Update(counts, scatter, guards, has_prior, flat, work, _lapack()), result
+
+
+@helper
+def _small_cholesky(lower: Array) -> bool:
+    for i in range(len(lower)):
+        for j in range(i + 1):
+            value = lower[i, j]
+            for m in range(j):
+                value -= lower[i, m] * lower[j, m]
+            if j == i and not 0 < value < math.inf:
+                return False
+            lower[i, j] = value / lower[j, j] if j < i else math.sqrt(value)
+    return True
+
+
+@helper
+def _small_inverse(lower: Array) -> None:
+    """Invert a lower triangle in place, a row at a time."""
+    for i in range(len(lower)):
+        reciprocal = 1 / lower[i, i]
+        for j in range(i):
+            value = 0.0
+            for m in range(j, i):
+                value -= lower[i, m] * lower[m, j]
+            lower[i, j] = value * reciprocal
+        lower[i, i] = reciprocal
 
 
 @helper
@@ -107,6 +130,8 @@ def _cholesky(update: Update, matrix: Array, floor: Array, sign: float, out: Arr
         for j in range(d):
             out[i, j] = matrix[i, j] if j <= i else 0.0
         out[i, i] += sign * floor[i]
+    if d <= _SMALL:
+        return _small_cholesky(out)
     info = call_lapack(update.lapack[_POTRF], _LOWER, d, out, d)
     return info == 0 and math.isfinite(out[d - 1, d - 1])
 
@@ -145,7 +170,10 @@ def _raise_to_floor(
 def _factor_inverse(update: Update, matrix: Array, floor: Array, factor: Array) -> bool:
     if not _cholesky(update, matrix, floor, 0.0, factor):
         return False
-    call_lapack(update.lapack[_TRTRI], _LOWER, _NON_UNIT, len(factor), factor, len(factor))
+    if len(factor) <= _SMALL:
+        _small_inverse(factor)
+    else:
+        call_lapack(update.lapack[_TRTRI], _LOWER, _NON_UNIT, len(factor), factor, len(factor))
     return True
 
 

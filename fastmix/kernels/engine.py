@@ -10,6 +10,7 @@ from .covariance import Covariances, Safeguards, Update, new_update, update_cova
 from .densities import Density
 from .goals import Goal, Totals
 from .layouts import Array
+from .masks import all_set
 from .recipe import Recipe
 from .records import Moments, Precision, Schedule, Work
 from .rows import Rows
@@ -115,8 +116,9 @@ class Engine(NamedTuple):
         # The number of problems falls as they converge, and a rounded one lets memory be reused.
         key = recipe, n_threads, n_slots + (1 << (P - 1).bit_length())
         space = workspace.borrow(key)
+        totals = slice(n_slots, n_slots + P)
         for part in space.sums:
-            part[n_slots : n_slots + P] = 0.0
+            part[totals] = 0.0
         models = density.for_kernels(recipe, pipeline.padded_width, goal.centres, goal.query)
         output, moments = goal.new_output(recipe, rows.X, n_output_rows), _NO_MOMENTS
         update, covariances, ending = _no_update(), None, (0, 0)
@@ -141,10 +143,9 @@ class Engine(NamedTuple):
             work = Work(rows.input, output, schedule, models, moments, space.tiles, space.sums)
             tasks = pipeline.tasks + (ending if chunks is calls[-1] else (0, 0))
             driver.run_pass(recipe.precision, n_threads, n_shared, tasks, work, update)
-        problems = slice(n_slots, n_slots + P) if is_batch else n_slots
-        sums = space.sums.tallies[problems, 0] / rows.input.weight_scale
+        sums = space.sums.tallies[totals if is_batch else n_slots, 0].T / rows.input.weight_scale
         workspace.give_back(key, space)
-        tallies = {name: sums.T[place].T for name, place in pipeline.tallies.items()}
+        tallies = {name: sums[place].T for name, place in pipeline.tallies.items()}
         _check_finite(tallies.get("log_likelihood", 0.0), moments.scatter)
         return Totals(tallies, output, found, recipe.layout.scatter, covariances, recipe.precision)
 
@@ -168,7 +169,7 @@ def _only_problem(moments: Moments) -> Moments:
 
 
 def _check_finite(log_likelihood: Array | float, scatter: Array) -> None:
-    if not np.isfinite(scatter).all() or not np.isfinite(log_likelihood).all():
+    if not all_set(np.isfinite(scatter)) or not all_set(np.isfinite(log_likelihood)):
         raise FloatingPointError
 
 

@@ -2,14 +2,27 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 
-from ..kernels import Array
+from ..kernels import Array, all_set, any_set
 from .errors import DegenerateError
 
 T = TypeVar("T")
+
+
+class cached(Generic[T]):
+    """`functools.cached_property` without the lock that it takes before Python 3.12."""
+
+    def __init__(self, function: Callable[[Any], T]) -> None:
+        self._function, self._name, self.__doc__ = function, function.__name__, function.__doc__
+
+    def __get__(self, instance: object, owner: type | None = None) -> T:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        value = instance.__dict__[self._name] = self._function(instance)
+        return value
 
 
 class Value:
@@ -22,7 +35,7 @@ class Value:
     @classmethod
     def _from_fields(cls, **fields: object) -> Self:
         self = object.__new__(cls)
-        vars(self).update(fields)
+        object.__setattr__(self, "__dict__", fields)
         return self
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -67,9 +80,10 @@ def stack(problems: Sequence[T]) -> T:
 
 def where(mask: Array, chosen: T, other: T) -> T:
     """For each problem, ``chosen`` where the mask is set and else ``other``."""
-    n_set = np.count_nonzero(mask)
-    if n_set in (0, mask.size):
-        return chosen if n_set else other
+    if not any_set(mask):
+        return other
+    if all_set(mask):
+        return chosen
 
     def blend(a: Array, b: Array) -> Array:
         blended = b.copy()

@@ -6,7 +6,7 @@ from typing import Protocol, TypeVar
 
 import numpy as np
 
-from ..kernels import DIAGONAL, Array, Density, Engine, Gaussians, Layout, Rows
+from ..kernels import DIAGONAL, Array, Density, Engine, Gaussians, Layout, Rows, any_set
 from ..kernels.goals import Goal, LogLikelihood, PerRow, SumMoments, Tallies
 from . import batch
 from .statistics import Statistics
@@ -58,14 +58,15 @@ def batch_statistics(engine: Engine, density: Density, goal: SumMoments, rows: R
     """One pass over one batch of rows."""
     tallies, _, moments, layout, solved, precision = checked_pass(engine, density, goal, rows)
     del tallies["counts"]  # which are among the moments
-    return Statistics.of(layout, *moments, tallies, precision, solved).in_layout(density.layout)
+    statistics = Statistics.of(layout, *moments, tallies, precision, solved)
+    return statistics if layout is density.layout else statistics.in_layout(density.layout)
 
 
-def _skipped_too_much(counts: Array, shares: Array | None) -> Array | bool:
+def _skipped_too_much(statistics: Statistics, shares: Array | None) -> Array | bool:
     if shares is None:
         return False
-    has_fallen = counts < np.add.reduce(counts, -1, keepdims=True) * (_SAFE_FALL * shares - 1e-14)
-    return np.asarray(has_fallen.any(axis=-1)) if np.count_nonzero(has_fallen) else False
+    has_fallen = statistics.shares < _SAFE_FALL * shares - 1e-14
+    return np.asarray(has_fallen.any(axis=-1)) if any_set(has_fallen) else False
 
 
 def _moved_too_far(statistics: Statistics, centres: Array, floor: Array | float) -> Array | bool:
@@ -73,7 +74,7 @@ def _moved_too_far(statistics: Statistics, centres: Array, floor: Array | float)
     counts, means = statistics.counts[..., None], statistics.means
     safe = _SAFE_MOVE[statistics.precision]
     move, bound = np.square(means - centres), safe * statistics.diagonals
-    if not np.count_nonzero(counts * move > bound):  # the usual case, at the least cost
+    if not any_set(counts * move > bound):  # the usual case, at the least cost
         return False
     move -= safe * np.atleast_1d(floor)[..., None, :]
     is_far = counts * move > np.abs(bound)
@@ -90,7 +91,7 @@ def expect(
     statistics = source.reduce(functools.partial(batch_statistics, source.engine, density, goal))
     centres = density.means
     for _ in range(_MOST_REPEATS):
-        is_unsafe = _skipped_too_much(statistics.counts, density.shares)
+        is_unsafe = _skipped_too_much(statistics, density.shares)
         is_unsafe = is_unsafe | _moved_too_far(statistics, centres, floor)
         if is_unsafe is False or not np.count_nonzero(is_unsafe):
             break

@@ -1,6 +1,7 @@
 """The M-step: from statistics to the next mixture."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Mapping
 from typing import Literal, Self, get_args
@@ -8,7 +9,7 @@ from typing import Literal, Self, get_args
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..kernels import Array, Covariances, Engine, Safeguards
+from ..kernels import Array, Covariances, Engine, Safeguards, any_set
 from . import batch
 from .errors import EmptyComponentError
 from .families import Family, Update, check_definite, family_named
@@ -16,18 +17,16 @@ from .frozen import Choice, Frozen, as_frozen
 from .mixture import Mixture
 from .prior import Augmented, Prior
 from .splitting import reseed
-from .statistics import Statistics
+from .statistics import EMPTY_SHARE, Statistics, shares_of
 
 OnEmpty = Literal["reseed", "keep", "drop", "raise"]
 ON_EMPTY = get_args(OnEmpty)
-# A component is empty when its count is lost in the rounding of the total.
-_EMPTY_SHARE = float(np.finfo(np.float64).eps)
 # After this many reseeds in one run, an empty component is kept at weight 0.
 _MOST_RESEEDS = 10
 
 
 def find_empty(counts: Array) -> Array:
-    return counts <= _EMPTY_SHARE * np.add.reduce(counts, -1, keepdims=True)
+    return shares_of(counts) <= EMPTY_SHARE
 
 
 def _per_column(name: str, value: ArrayLike, d: int) -> Array:
@@ -75,7 +74,7 @@ class Maximizer:
         if self.frozen is not None and self.on_empty == "drop":
             raise ValueError("frozen does not combine with on_empty='drop', which renumbers.")
 
-    @property
+    @functools.cached_property
     def chained(self) -> Safeguards | None:
         """What a pass needs to go on to the covariance update itself, if it can."""
         is_plain = self.family.is_fused and self.frozen is None and self.prior is None
@@ -93,15 +92,16 @@ class Maximizer:
 
     def find_empty(self, statistics: Statistics) -> Array:
         """The components that have neither rows nor pseudo-rows to place them."""
-        counts = statistics.counts
-        return find_empty(counts if self.prior is None else counts + self.prior.mean_counts)
+        if self.prior is None or self.prior.means is None:
+            return statistics.empty
+        return find_empty(statistics.counts + self.prior.mean_counts)
 
     def will_restructure(self, statistics: Statistics) -> Array | bool:
         """Whether components will be reseeded or dropped, after which the objective may fall."""
         if self.on_empty in ("keep", "raise"):
             return False
         is_empty = self.find_empty(statistics)
-        if not np.count_nonzero(is_empty):
+        if not any_set(is_empty):
             return False
         may_act = self.on_empty == "drop" or self.reseeds_left > 0
         return np.asarray(is_empty.any(axis=-1) & may_act)
@@ -114,9 +114,10 @@ class Maximizer:
         return self.prior.log_density(mixture.family.layout, *parameters)
 
     def __call__(self, statistics: Statistics, previous: Mixture | None = None) -> Mixture:
-        statistics = statistics.in_layout(self.family.layout)
+        if statistics.layout is not self.family.layout:
+            statistics = statistics.in_layout(self.family.layout)
         is_empty = self.find_empty(statistics)
-        if self.frozen is None and not np.count_nonzero(is_empty):
+        if self.frozen is None and not any_set(is_empty):
             return self._update_all(statistics, previous, is_empty)
         if is_empty.ndim > 1:
             return self._update_apart(statistics, previous, is_empty)
@@ -160,11 +161,13 @@ class Maximizer:
     def _update_all(
         self, statistics: Statistics, previous: Mixture | None, was_empty: Array
     ) -> Mixture:
-        sums = self._augmented(statistics)
-        weights = sums.weight_counts / np.add.reduce(sums.weight_counts, -1, keepdims=True)
-        solved = statistics.solved if self.chained is not None else None
-        factored = solved or self.family.estimate(self._covariance_update(sums, previous))
-        return Mixture.of(self.family, weights, sums.means, check_definite(factored), was_empty)
+        if statistics.solved is not None and self.chained is not None:
+            weights, means, factored = statistics.shares, statistics.means, statistics.solved
+        else:
+            sums = self._augmented(statistics)
+            weights, means = shares_of(sums.weight_counts), sums.means
+            factored = self.family.estimate(self._covariance_update(sums, previous))
+        return Mixture.of(self.family, weights, means, check_definite(factored), was_empty)
 
     def _update_apart(
         self, statistics: Statistics, previous: Mixture | None, is_empty: Array
@@ -219,7 +222,7 @@ class LenientMaximizer(Maximizer):
     def __call__(self, statistics: Statistics, previous: Mixture | None = None) -> Mixture:
         layout, counts, means = statistics.layout, statistics.counts, statistics.means
         if layout.is_diagonal:
-            rounding = layout.outer(10 * _EMPTY_SHARE * (counts < 1.5), means)
+            rounding = layout.outer(10 * EMPTY_SHARE * (counts < 1.5), means)
             scatter = np.where(statistics.matrices > 0, statistics.matrices, rounding)
             statistics = Statistics.of(layout, counts, means, scatter)
         return super().__call__(statistics, previous)

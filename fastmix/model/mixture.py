@@ -1,6 +1,5 @@
 """The mixture itself: parameters, and what follows from them without fitting."""
 
-import functools
 import math
 from typing import Any, Self
 
@@ -8,9 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import check_array
 
-from ..kernels import FLOORED, Array, Covariances, Engine, Gaussians, goals
+from ..kernels import FLOORED, Array, Covariances, Engine, Gaussians, all_set, goals
 from . import sampling
-from .batch import Value
+from .batch import Value, cached
 from .conditional import Conditional, covariances_of
 from .expectation import OneBatch, expect, per_row
 from .families import UNCONSTRAINED, Family, family_named
@@ -23,7 +22,7 @@ LOG_2PI = math.log(2 * math.pi)
 
 def log_weights(weights: Array) -> Array:
     """Logarithms, with -inf and no warning for a weight of 0."""
-    if np.count_nonzero(weights) == weights.size:
+    if all_set(weights > 0):
         return np.log(weights)
     return np.log(weights, out=np.full(weights.shape, -np.inf), where=weights > 0)
 
@@ -147,7 +146,7 @@ class Mixture(Value):
     def floored(self) -> Array:
         return np.broadcast_to(self.factored.status == FLOORED, self.weights.shape)
 
-    @functools.cached_property
+    @cached
     def density(self) -> Gaussians:
         """The mixture as the kernels take it.
 

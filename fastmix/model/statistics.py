@@ -10,8 +10,15 @@ from sklearn.utils import check_array, check_scalar
 from ..kernels import FULL, POOLED, Array, Covariances, Engine, Layout, Rows, transposed
 from ..kernels.layouts import SCATTER_LAYOUTS, Kind
 from ..kernels.records import Precision
-from .batch import Value
+from .batch import Value, cached
 from .validation import as_parameter, as_responsibilities, as_rows
+
+EMPTY_SHARE = float(np.finfo(np.float64).eps)
+
+
+def shares_of(counts: Array) -> Array:
+    """Counts over their total, or 0 if that is 0."""
+    return counts / np.add.reduce(counts, -1, keepdims=True, initial=5e-324)
 
 
 def _layout_of(kind: Kind) -> Layout:
@@ -201,6 +208,22 @@ class Statistics(Value):
     def _summed(self, matrices: Array) -> Array:
         total = matrices.sum(axis=-3)
         return total[..., 0, :] if self.layout.is_diagonal else total
+
+    @cached
+    def shares(self) -> Array:
+        """Each count over their total, (K,).
+
+        :meta private:
+        """
+        return shares_of(self.counts)
+
+    @cached
+    def empty(self) -> Array:
+        """The components whose count is lost in the rounding of the total, (K,).
+
+        :meta private:
+        """
+        return self.shares <= EMPTY_SHARE
 
     @property
     def diagonals(self) -> Array:

@@ -5,15 +5,13 @@ from typing import Generic, NamedTuple
 
 import numpy as np
 
-from ...kernels import Array
+from ...kernels import Array, all_set, any_set
 from ...model import Statistics, batch
 from ...model.errors import DegenerateError
 from .learner import Expectation, Learner, M
 from .momentum import Momentum
 from .stopping import Rule
 from .trace import Trace
-
-_any = np.count_nonzero  # which is several times faster than `any` on small masks
 
 
 class Fit(NamedTuple, Generic[M]):
@@ -59,7 +57,7 @@ def _has_fallen(learner: Learner[M], state: _State[M], model: M, found: Expectat
 
 def _first_state(learner: Learner[M], model: M, found: Expectation[M]) -> _State[M]:
     shape = found.objective.shape
-    nowhere, numbers = np.zeros(shape, bool), np.arange(math.prod(shape)).reshape(shape)
+    nowhere, numbers = np.zeros(shape, bool)[()], np.arange(math.prod(shape)).reshape(shape)
     restructures = nowhere | learner.will_restructure(found)
     history = (np.where(restructures, np.nan, found.objective),)
     return _State(numbers, model, found, history, model.empty, nowhere, nowhere, restructures)
@@ -75,17 +73,18 @@ def _judge(
 ) -> _State[M]:
     """Keep the model that was just evaluated, unless it overshot or a plain step fell."""
     is_lower = found.objective < state.found.objective
-    restructures = state.fell | learner.will_restructure(found)  # none that fell is still running
-    rejected, fell = is_pushed & (is_lower | restructures), state.fell
-    if stops_at_fall and _any(is_lower & ~is_pushed):
-        fell = _has_fallen(learner, state, model, found) & ~is_pushed
-    momentum, is_discarded = state.momentum, rejected | fell
-    if _any(is_discarded):
-        model, found = batch.where(is_discarded, (state.model, state.found), (model, found))
+    rejected = fell = state.fell  # which is set nowhere, as none that fell is still running
+    momentum, restructures = state.momentum, learner.will_restructure(found)
+    restructures = fell if restructures is False else np.asarray(restructures)
+    if any_set(is_lower | restructures):
+        rejected = is_pushed & (is_lower | restructures)
+        if stops_at_fall and any_set(is_lower & ~is_pushed):
+            fell = _has_fallen(learner, state, model, found) & ~is_pushed
+        model, found = batch.where(rejected | fell, (state.model, state.found), (model, found))
         momentum = momentum and momentum.after_overshoot(rejected)
-        restructures = restructures & ~is_discarded
+        restructures = restructures & ~(rejected | fell)
     history = (*state.history, found.objective)
-    if _any(restructures):
+    if any_set(restructures):
         history = tuple(np.where(restructures, np.nan, each) for each in history)
     empty = _either(state.empty, model.empty)
     return _State(
@@ -103,14 +102,14 @@ def _extrapolate(learner: Learner[M], state: _State[M]) -> tuple[M, Array, Momen
     elif len(state.history) > 1:  # a reseed leaves no direction to follow
         may_push = may_push & ~np.isnan(state.history[-2])
     now = Momentum.at(statistics, (before.run + may_push) * ~state.will_restructure)
-    if not _any(may_push):
+    if not any_set(may_push):
         return learner.update(state.found, state.model), may_push, now
     pushed = now.extrapolate(before, statistics, learner.mixture(state.model))
     while True:
         try:
             model = learner.maximize(batch.where(may_push, pushed, statistics), state.model)
         except DegenerateError as error:
-            if not _any(overshot := may_push & error.problems):
+            if not any_set(overshot := may_push & error.problems):
                 raise
             now, may_push = now.after_overshoot(overshot), may_push & ~overshot
         else:
@@ -146,7 +145,7 @@ def run(
     trace: Trace,
     accelerate: bool = False,
     spare_passes: int = 0,
-    rival: float = -math.inf,
+    rival: Array | None = None,
 ) -> Fit[M]:
     """Iterate from ``model`` until ``rule`` is met, or the trace has only ``spare_passes`` left.
 
@@ -160,14 +159,18 @@ def run(
     found = learner.expect(model)
     state = _first_state(learner, model, found)
     finished: list[tuple[Array, Fit[M]]] = []
+    stops_at_fall = not rule.never_stops
     while True:
-        objective = batch.where(state.was_rejected, state.found.objective, found.objective)
-        trace.append(np.maximum(objective, rival), state.number if finished else None)
+        objective = state.found.objective
+        if any_set(state.fell):  # the model before the fall is kept, but the fall is recorded
+            objective = np.where(state.fell, found.objective, objective)
+        objective = objective if rival is None else np.maximum(objective, rival)
+        trace.append(objective, state.number if finished else None)
         converged = rule.is_met(state.history) & ~(state.was_rejected | state.fell)
-        is_done = converged | state.fell | (trace.passes_left <= spare_passes)
-        if (n_done := _any(is_done)) == is_done.size:
-            return _in_order([*finished, _finish(learner, state, converged)], trace)
-        if n_done:
+        is_done, is_last = converged | state.fell, trace.passes_left <= spare_passes
+        if is_last or any_set(is_done):
+            if is_last or all_set(is_done):
+                return _in_order([*finished, _finish(learner, state, converged)], trace)
             done = batch.take((state._replace(history=(), momentum=None), converged), is_done)
             finished.append(_finish(learner.for_problems(is_done), *done))
             state = batch.take(state, ~is_done)
@@ -177,7 +180,7 @@ def run(
             state = state._replace(momentum=momentum)
         else:
             model, is_pushed = learner.update(state.found, state.model), state.fell
-        if _any(state.will_restructure):
+        if any_set(state.will_restructure):
             learner = learner.after_restructuring(state.will_restructure, state.found)
         found = learner.expect(model)
-        state = _judge(learner, state, model, found, is_pushed, not rule.never_stops)
+        state = _judge(learner, state, model, found, is_pushed, stops_at_fall)

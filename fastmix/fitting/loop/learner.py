@@ -11,6 +11,7 @@ from ...data import Source
 from ...kernels import Array
 from ...kernels.goals import SumMoments
 from ...model import Mixture, Statistics
+from ...model.batch import cached
 from ...model.expectation import expect
 from ...model.maximization import Maximizer
 from .saddles import parted_twins
@@ -108,14 +109,17 @@ class MaximumLikelihood(Learner[Mixture]):
     #: Whether a pass may go on to the covariance update, which momentum would then do again.
     chains_update: bool = True
 
+    @cached
+    def _pass_settings(self) -> tuple[SumMoments, Array]:
+        """The goal, and the variances below which digits do not matter."""
+        is_chained = self.chains_update and self.source.rows is not None
+        ridge, floor = self.maximizer.safeguards
+        return SumMoments(safeguards=self.maximizer.chained if is_chained else None), floor + ridge
+
     def expect(self, model: Mixture) -> Expectation[Mixture]:
-        source, maximizer = self.source, self.maximizer
-        is_chained = self.chains_update and source.rows is not None
-        goal = SumMoments(safeguards=maximizer.chained if is_chained else None)
-        ridge, floor = maximizer.safeguards
-        statistics = expect(source, model.density, goal, floor + ridge)
-        total = statistics.tallies["log_likelihood"] + maximizer.log_prior(model)
-        return Expectation(total / source.problem_weights, statistics)
+        statistics = expect(self.source, model.density, *self._pass_settings)
+        total = statistics.tallies["log_likelihood"] + self.maximizer.log_prior(model)
+        return Expectation(total / self.source.problem_weights, statistics)
 
     def maximize(self, statistics: Statistics, previous: Mixture | None) -> Mixture:
         return self.maximizer(statistics, previous)

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol, Self
 import numpy as np
 
 from ...data import Source
-from ...kernels import Array, Layout
+from ...kernels import Array, Layout, any_set
 from ...model import Mixture, batch
 from .learner import Learner
 
@@ -72,7 +72,7 @@ class LittleLeft(NamedTuple):
         is_met = abs(change) <= 1e-14 * (abs(last) + 1)
         if len(history) < 3:
             return is_met
-        if len(history) > 5 and np.count_nonzero(change < 0):
+        if len(history) > 5 and any_set(change < 0):
             # EM only rises, so if there is no new best, only rounding or a ridge still moves it.
             is_stalled = np.max(history[-4:], axis=0) <= np.fmax.reduce(history[1:-4])
             is_met = is_met | (is_stalled & (change < 0))

@@ -14,12 +14,8 @@ class Trace:
     """
 
     def __init__(self, max_iter: int, on_pass: Callable[[list], None] | None = None) -> None:
-        self._max_iter, self._on_pass = max_iter, on_pass
+        self.passes_left, self._on_pass = max_iter, on_pass
         self._objectives: list[Array] = []
-
-    @property
-    def passes_left(self) -> int:
-        return self._max_iter - len(self._objectives)
 
     @property
     def objectives(self) -> Array:
@@ -29,6 +25,7 @@ class Trace:
     def append(self, objective: Array, problems: Array | None = None) -> None:
         """Record a pass over all the problems, or over those with these numbers."""
         assert self.passes_left > 0
+        self.passes_left -= 1
         if problems is not None and self._objectives:
             objective, of_some = np.full_like(self._objectives[0], np.nan), objective
             objective[problems] = of_some

@@ -77,26 +77,26 @@ class Density(abc.ABC):
         self, recipe: Recipe, padded_width: int, centres: Array | None, query: Array | None
     ) -> Model:
         """The parameters as `Work.models`, in which a leading axis of length 1 is shared."""
-        precision, (K, d) = recipe.precision, self.means.shape[-2:]
-        constants, means = self.constants.reshape(-1, K), self.means.reshape(-1, K, d)
-        padded = means if centres is None else centres.reshape(-1, K, d)
-        if padded_width > d:
-            padded, unpadded = np.zeros((len(padded), K, padded_width)), padded
-            padded[..., :d] = unpadded
-        origin, table, (M, h, w) = _NO_ORIGIN[precision], self.table, self.factors.shape[-3:]
+        precision, (K, d), table = recipe.precision, self.means.shape[-2:], self.table
+        means, factors, origin = self.means, self.factors, _NO_ORIGIN[precision]
+        padded = means if centres is None else centres
         if self.layout.is_pooled:
-            heaviest = np.arange(len(padded)), constants.argmax(axis=1)
-            origin = padded[heaviest][:, None, :d].astype(precision)
-            means = self.layout.whiten(self.factors, means - origin)
+            heaviest = self.constants.argmax(axis=-1)[..., None, None]
+            origin = np.take_along_axis(padded, heaviest, axis=-2).astype(precision)
+            means = self.layout.whiten(factors, means - origin)
+        if padded_width > d:
+            padded, unpadded = np.zeros((*padded.shape[:-1], padded_width)), padded
+            padded[..., :d] = unpadded
         cutoffs = self._cutoffs(precision) if recipe.goal.skips else np.full(K, -np.inf)
-        factors = self.factors.reshape(-1, M * h, w)
+        M, h, w = factors.shape[-3:]
+        constants, factors = self.constants, factors.reshape(-1, M * h, w)
         return Model(
-            np.asarray(constants, precision, "C"),
-            np.asarray(cutoffs.reshape(-1, K), precision, "C"),
-            np.asarray(means, precision, "C"),
+            np.asarray(constants if constants.ndim == 2 else constants[None], precision, "C"),
+            np.asarray(cutoffs if cutoffs.ndim == 2 else cutoffs[None], precision, "C"),
+            np.asarray(means if means.ndim == 3 else means[None], precision, "C"),
             np.asarray(factors, precision, "C"),
-            origin,
-            np.asarray(padded, precision, "C"),
+            origin if origin.ndim == 3 else origin[None],
+            np.asarray(padded if padded.ndim == 3 else padded[None], precision, "C"),
             _NO_TABLE if table is None else _with_problem_axis(table),
             _NO_TABLE if query is None else _with_problem_axis(query),
         )

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ...kernels import ONE_THREAD, SINGULAR, Array, Covariances, Engine, Layout, Safeguards
+from ...kernels import ONE_THREAD, SINGULAR, Array, Covariances, Engine, Layout, Safeguards, any_set
 from .. import batch
 from ..errors import SingularCovarianceError
 from ..statistics import Statistics
@@ -39,7 +39,7 @@ class Update(NamedTuple):
 
 def check_definite(factored: Covariances) -> Covariances:
     is_singular = factored.status == SINGULAR
-    if np.count_nonzero(is_singular):
+    if any_set(is_singular):
         raise SingularCovarianceError(
             "A component has an ill-defined empirical covariance: it has too few rows, or they lie "
             "in a plane. Use fewer components, or set eigenvalue_floor or reg_covar.",
