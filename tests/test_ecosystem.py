@@ -158,3 +158,38 @@ def test_a_search_converts_to_onnx(iris):
     search = fastmix.MixtureSearch([2], ["VEV"], random_state=0).fit(iris)
     scores = through_onnx(search, iris.astype(np.float32), search)[2]
     np.testing.assert_allclose(scores[:, 0], search.score_samples(iris), atol=1e-3)
+
+
+@pytest.mark.parametrize(("family", "kind"), [("diag", "diagonal"), ("full", "full")])
+def test_hmmlearn_on_fastmixs_pieces_learns_the_same_model(family, kind):
+    hmm = pytest.importorskip("hmmlearn.hmm")
+
+    class OnPieces(hmm.GaussianHMM):
+        def _compute_log_likelihood(self, X):
+            weights = np.full(self.n_components, 1 / self.n_components)
+            return fastmix.Mixture(weights, self.means_, self._covars_, family).component_log_prob(
+                X
+            )
+
+        def _initialize_sufficient_statistics(self):
+            return super()._initialize_sufficient_statistics() | {"parts": []}
+
+        def _accumulate_sufficient_statistics(self, stats, X, lattice, posteriors, *lattices):
+            super()._accumulate_sufficient_statistics(stats, X, lattice, posteriors, *lattices)
+            stats["parts"].append(
+                fastmix.Statistics.from_responsibilities(X, posteriors, kind=kind)
+            )
+
+        def _do_mstep(self, stats):
+            super()._do_mstep(stats)
+            mixture = fastmix.maximize(sum(stats["parts"]), family)
+            self.means_, self.covars_ = mixture.means, mixture.covariances
+
+    X, options = (
+        naive.problem(400, 3, 3, gap=4)[0],
+        {"n_iter": 5, "tol": -np.inf, "random_state": 0},
+    )
+    stock = hmm.GaussianHMM(3, family, covars_prior=0, **options).fit(X, [50] * 8)
+    ours = OnPieces(3, family, params="st", **options).fit(X, [50] * 8)
+    for name in "means_", "covars_", "transmat_":
+        naive.assert_close(getattr(ours, name), getattr(stock, name), 1e-8)

@@ -125,7 +125,7 @@ def test_convergence_shows_the_lower_bounds(estimator):
     ("draw", "message"),
     [
         (lambda m: plot.ellipses(m, X[:, :2]), "2 features"),
-        (lambda m: plot.ellipses(m, FRAME.iloc[:, ::-1]), "was fitted to"),
+        (lambda m: plot.ellipses(m, FRAME.iloc[:, ::-1]), "in that order"),
         (lambda m: plot.ellipses(m, X, (0, 4)), "no feature 4"),
         (lambda m: plot.ellipses(m, X, (1, 1)), "different"),
         (lambda m: plot.ellipses(m, X, (0, 1, 2)), "two features"),

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..kernels import Rows
+from ..model.names import column_names
 from ..model.validation import as_side, as_table
 
 _MARKED_ROWS = 16
@@ -22,14 +23,6 @@ def naming(name: str) -> Iterator[None]:
     except (TypeError, ValueError) as error:
         kind = TypeError if isinstance(error, TypeError) else ValueError
         raise kind(f"In {name}: {error}") from error
-
-
-def column_names(table: Any) -> list[Any] | None:
-    """The names in an Arrow table or a frame."""
-    for attribute in ("column_names", "columns"):
-        if hasattr(type(table), attribute):
-            return list(getattr(table, attribute))
-    return None
 
 
 def as_template(table: Any) -> Any:

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from ..kernels import Engine, Rows
+from ..model.names import column_names
 from ..model.validation import as_table, explain_non_finite
-from .batches import Piece, Schema, as_template, column_names, is_empty, naming
+from .batches import Piece, Schema, as_template, is_empty, naming
 from .disk import is_on_disk, read_pieces
 from .source import Sequential
 

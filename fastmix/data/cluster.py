@@ -13,8 +13,9 @@ from dask.delayed import Delayed
 from dask.task_spec import DataNode, Task, TaskRef
 
 from ..kernels import Array, Engine, Rows
+from ..model.names import column_names
 from ..model.validation import as_table, check_length
-from .batches import Piece, Schema, add_up, column_names, fingerprint, is_empty
+from .batches import Piece, Schema, add_up, fingerprint, is_empty
 from .source import Source, T, changed_rows
 
 # How many results one task adds. More would make a long wait, and fewer a deep tree.
@@ -69,23 +70,38 @@ def _in_whole_rows(X: Any) -> Any:
     return (X.copy().compute_chunk_sizes() if math.isnan(X.shape[1]) else X).rechunk({1: -1})
 
 
+def _lengths(partitions: list[Delayed]) -> tuple[int, ...]:
+    return dask.compute(*map(dask.delayed(len), partitions))
+
+
 def _heights(collection: Any) -> tuple[int, ...]:
     """The rows in each chunk, at the cost of a pass if they are not known."""
     if not isinstance(collection, da.Array):
-        return tuple(collection.map_partitions(len).compute())
+        # Dask fuses a file's partitions to suit each query, so count the very ones that are read.
+        return _lengths(collection.to_delayed())
     is_known = not math.isnan(collection.shape[0])
     return (collection if is_known else collection.copy().compute_chunk_sizes()).chunks[0]
+
+
+def _as_array(frame: Any) -> da.Array:
+    """A Dask series or frame as an array whose chunks are known."""
+    partitions, empty = frame.to_delayed(), np.asarray(frame._meta)
+    chunks = [
+        da.from_delayed(dask.delayed(np.asarray)(part), (n_rows, *empty.shape[1:]), meta=empty)
+        for part, n_rows in zip(partitions, _lengths(partitions))
+    ]
+    return da.concatenate(chunks)
 
 
 def _cut_like(values: Any, heights: tuple[int, ...], name: str) -> Any:
     """One value for each row, as a Dask array with the chunks of the rows."""
     if not dask.is_dask_collection(values):
-        values = np.full(sum(heights), values) if np.isscalar(values) else np.asarray(values)
+        values = np.full(sum(heights), values) if np.isscalar(values) else np.asanyarray(values)
         check_length(values, sum(heights), name)
         # Persisted, or else the values would travel with each pass.
         return da.from_array(values, (heights,), name=False).persist()
     if not isinstance(values, da.Array):
-        values = values.to_dask_array(lengths=True)
+        values = _as_array(values)
     elif math.isnan(values.size):
         values = values.copy().compute_chunk_sizes()
     check_length(values, sum(heights), name)

@@ -37,12 +37,15 @@ def _batch_height(X: Any) -> int:
     return max(height // stored, 1) * stored if stored <= 4 * height else height
 
 
+def as_array(values: Any) -> Array:
+    """An ndarray that keeps its mask, by which a store such as netCDF marks missing values."""
+    return values if isinstance(values, np.ma.MaskedArray) else np.asarray(values)
+
+
 def _sliceable(values: Any, n_rows: int, name: str) -> Any:
     if not is_on_disk(values):
         values = (
-            np.broadcast_to(np.asarray(values), n_rows)
-            if np.isscalar(values)
-            else np.asarray(values)
+            np.broadcast_to(np.asarray(values), n_rows) if np.isscalar(values) else as_array(values)
         )
     check_length(values, n_rows, name)
     return values
@@ -62,8 +65,8 @@ def read_pieces(whole: Piece) -> Iterator[Piece]:
         stop = min(start + height, n_rows)
         yield Piece(
             name if n_rows <= height else f"{name}[{start}:{stop}]",
-            np.asarray(X[start:stop]),
-            {key: np.asarray(values[start:stop]) for key, values in side.items()},
+            as_array(X[start:stop]),
+            {key: as_array(values[start:stop]) for key, values in side.items()},
         )
 
 
@@ -73,7 +76,7 @@ class OnDisk(Sequential):
     _mend = "Nothing may write to the array during a fit."
 
     def __init__(self, whole: Piece, allow_missing: bool, engine: Engine) -> None:
-        self.template = as_table(np.asarray(whole.X[:1]))
+        self.template = as_table(as_array(whole.X[:1]))
         self.n_features, self.is_float32 = self.template.shape[1], self.template.dtype == np.float32
         self.allow_missing, self.engine = allow_missing, engine
         self._whole = _with_sliceable_side(whole)

@@ -9,7 +9,7 @@ from ..kernels import Engine
 from ..model.validation import as_rows
 from .batches import Piece, as_template
 from .chunks import ChunkList, Chunks, is_list_of_chunks
-from .disk import OnDisk, is_large_on_disk, is_on_disk
+from .disk import OnDisk, as_array, is_large_on_disk, is_on_disk
 from .source import InMemory, Source
 
 
@@ -24,7 +24,7 @@ def open_source(
     if type(X) is not np.ndarray:
         if source := _in_batches(Piece("X", X, side), allow_missing, engine):
             return source
-        X = np.asarray(X[:]) if is_on_disk(X) else as_template(X)  # on disk, and only one batch
+        X = as_array(X[:]) if is_on_disk(X) else as_template(X)  # on disk, and only one batch
     return InMemory(as_rows(X, allow_missing=allow_missing, **side), engine, X)
 
 

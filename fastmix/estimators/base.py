@@ -297,7 +297,8 @@ class FastMixture(export.ConvertsToOnnx, DensityMixin, Estimator, metaclass=abc.
     @property
     def mixture_(self) -> Mixture:
         """The fitted parameters as a `Mixture`."""
-        return read_mixture(self, need_covariances=True)
+        names = getattr(self, "feature_names_in_", None)
+        return read_mixture(self, need_covariances=True).named(names)
 
     def to_sklearn(self) -> BaseEstimator:
         """A copy of this fitted model as scikit-learn's own class.

@@ -16,6 +16,7 @@ from ..fitting.conditional import Pairs, Settings, fit_conditional, fit_joint
 from ..fitting.conditional.learner import Solver
 from ..kernels import FULL, Array, Engine, Gaussians, Rows, transposed
 from ..model.conditional import Conditional, Experts, covariances_of
+from ..model.names import Names, check_names, names_of
 from ..model.prediction import Predictor
 from ..model.sampling import Seed, generator
 from ..model.validation import as_table, check_model_size
@@ -119,6 +120,7 @@ class ConditionalMixture(MultiOutputMixin, RegressorMixin, Estimator):
         If ``X`` had names for its columns.
     """
 
+    _y_names: Names | None = None
     _parameter_constraints: ClassVar[Constraints] = {
         "n_components": [COUNT],
         "objective": [StrOptions({"conditional", "joint"})],
@@ -181,6 +183,7 @@ class ConditionalMixture(MultiOutputMixin, RegressorMixin, Estimator):
         validate_data(self, template, y, skip_check_array=True)
         assert_all_finite(rows.X, input_name="X")
         Y, self.y_ndim_ = _as_outputs(y, len(rows.X))
+        self._y_names = names_of(y)
         pairs, n_components = Pairs(rows, Y, Engine(self.n_jobs).exact), int(self.n_components)
         check_model_size(n_components, pairs.n_features, n_components * pairs.n_features**2)
         if pairs.summary.n_rows < max(n_components, 2):
@@ -288,6 +291,7 @@ class ConditionalMixture(MultiOutputMixin, RegressorMixin, Estimator):
         ndarray of shape (n,)
         """
         predictor, table = self._ask(X)
+        check_names(names_of(y), self._y_names, "y")
         Y, k = _as_outputs(y, len(table))[0], self.expert_intercepts_.shape[1]
         if Y.shape[1] != k:
             raise ValueError(f"y has {Y.shape[1]} outputs, but the model has {k}.")

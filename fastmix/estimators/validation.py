@@ -17,6 +17,7 @@ from sklearn.utils.validation import validate_data
 from ..data import Source, open_source
 from ..fitting.classic_starts import CLASSIC_STARTS
 from ..model.families import family_named
+from ..model.names import check_names, names_of, names_of_row
 from ..model.validation import check_model_size
 from .sklearn_private import (
     Interval,
@@ -41,6 +42,12 @@ SHARED_CONSTRAINTS: Constraints = {
     "tol": [AUTO, NOT_NEGATIVE],
     "accelerate": [AUTO, "boolean"],
     "n_jobs": [COUNT, Interval(Integral, None, -1, closed="right"), None],
+}
+# The parameters that have a value for each column, with how to find the names of those columns.
+_BY_COLUMN = {
+    **dict.fromkeys(["means_init", "precisions_init", "covariance_shape"], names_of),
+    **dict.fromkeys(["eigenvalue_floor", "mean_prior", "covariance_prior"], names_of_row),
+    "prior": lambda mixture: getattr(mixture, "names", None),
 }
 _SCALARS = int, float, str, type(None), np.integer, np.floating
 
@@ -102,6 +109,14 @@ def all_or_nothing(estimator: BaseEstimator) -> Iterator[None]:
         raise
 
 
+def _check_names_in_parameters(estimator: BaseEstimator, source: Source) -> None:
+    names = names_of(source.template)
+    for parameter, find_names in _BY_COLUMN.items():
+        check_names(find_names(getattr(estimator, parameter, None)), names, parameter)
+    if getattr(estimator, "warm_start", False):
+        check_names(names, getattr(estimator, "feature_names_in_", None), "X")
+
+
 def check_features(estimator: BaseEstimator, source: Source, reset: bool) -> None:
     """Record the number and the names of the columns, or compare them with the record."""
     # scikit-learn's check is slow beside a pass over a few rows, and needless without names.
@@ -109,6 +124,8 @@ def check_features(estimator: BaseEstimator, source: Source, reset: bool) -> Non
     if is_plain and reset:
         estimator.n_features_in_ = source.n_features
     elif not is_plain or source.n_features != getattr(estimator, "n_features_in_", -1):
+        if reset:
+            _check_names_in_parameters(estimator, source)
         validate_data(estimator, source.template, reset=reset, skip_check_array=True)
 
 

@@ -295,4 +295,4 @@ def maximize(
     safeguards = as_safeguards(d, eigenvalue_floor, reg_covar)
     prior = as_penalty(family, d, penalty)
     maximizer = Maximizer(family, safeguards, prior, on_empty, as_frozen(frozen, family, K))
-    return maximizer(statistics, previous)
+    return maximizer(statistics, previous).named(previous.names if previous else None)

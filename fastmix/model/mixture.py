@@ -1,18 +1,20 @@
 """The mixture itself: parameters, and what follows from them without fitting."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import check_array
 
-from ..kernels import FLOORED, Array, Covariances, Engine, Gaussians, all_set, goals
+from ..kernels import FLOORED, Array, Covariances, Engine, Gaussians, Rows, all_set, goals
 from . import sampling
 from .batch import Value, cached
 from .conditional import Conditional, covariances_of
 from .expectation import OneBatch, expect, per_row
 from .families import UNCONSTRAINED, Family, family_named
+from .names import Names, check_names, choose_columns, names_of, names_of_row
 from .sampling import Seed
 from .statistics import Statistics
 from .validation import as_mixing_weights, as_parameter, as_rows
@@ -27,17 +29,6 @@ def log_weights(weights: Array) -> Array:
     return np.log(weights, out=np.full(weights.shape, -np.inf), where=weights > 0)
 
 
-def _as_columns(columns: Any, d: int) -> Array:
-    """Distinct column numbers from 0, from anything that NumPy takes as an index of one axis."""
-    try:
-        chosen = np.atleast_1d(np.arange(d)[(columns,)])
-    except IndexError as error:
-        raise ValueError(f"columns must choose among {d} columns: {error}") from None
-    if chosen.ndim != 1 or not 0 < len(chosen) == len(set(chosen.tolist())):
-        raise ValueError(f"columns must name at least one column and none twice, got {columns!r}.")
-    return chosen
-
-
 class Mixture(Value):
     """An immutable mixture of K Gaussians in d dimensions.
 
@@ -46,6 +37,8 @@ class Mixture(Value):
     weights : array-like of shape (K,)
         Not negative, and summing to 1.
     means : array-like of shape (K, d)
+        If it is a frame, the mixture takes the names of its columns, as an estimator's ``mixture_``
+        takes those of the fit. A frame of rows must then have the same, in the same order.
     covariances : array-like
         Of shape (d, d) if "tied", (K, d) if "diag", (K,) if "spherical", and else (K, d, d).
     covariance_type : str, default="full"
@@ -63,6 +56,10 @@ class Mixture(Value):
     family: Family
     #: The covariances in the family's layout, with their factors.
     factored: Covariances
+    #: The names of the columns, if they are known.
+    #:
+    #: :meta private:
+    names: Names | None = None
 
     _per_problem = "weights", "means", "empty", "factored"
     _shared = ("family",)
@@ -78,7 +75,8 @@ class Mixture(Value):
         places = check_array(means, dtype=np.float64, copy=True, order="C", input_name="means")
         K, d = places.shape
         factored = family.checked(covariances, K, d, "covariances")
-        vars(self).update(vars(self.of(family, as_mixing_weights(weights, K), places, factored)))
+        mixture = self.of(family, as_mixing_weights(weights, K), places, factored)
+        vars(self).update(vars(mixture), names=names_of(means))
 
     @classmethod
     def of(
@@ -100,6 +98,13 @@ class Mixture(Value):
             family=family, weights=weights, means=means, factored=factored, empty=empty
         )
 
+    def named(self, names: Sequence[str] | None) -> Self:
+        """The same mixture, with these names for its columns.
+
+        :meta private:
+        """
+        return self if names is None else self._from_fields(**vars(self) | {"names": tuple(names)})
+
     def __getstate__(self) -> dict[str, Any]:
         """The keys of the saved format. Factoring the covariances again would change their bits."""
         return {
@@ -112,6 +117,7 @@ class Mixture(Value):
             "factors": self.factored.factors,
             "log_dets": self.factored.log_dets,
             "status": self.factored.status,
+            "feature_names": self.names,
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -122,6 +128,7 @@ class Mixture(Value):
             *(state[key] for key in ("matrices", "factors", "log_dets", "status"))
         )
         vars(self).update(vars(self.of(family, state["weights"], means, factored, state["empty"])))
+        vars(self).update(names=state.get("feature_names"))
 
     def __repr__(self) -> str:
         K, d = self.means.shape[-2:]
@@ -170,8 +177,16 @@ class Mixture(Value):
         weights, means, empty = (a[components] for a in (self.weights, self.means, self.empty))
         return Mixture.of(self.family.select(components), weights, means, factored, empty)
 
+    def _rows(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> Rows:
+        if self.names is not None:
+            check_names(names_of(X), self.names, "X")
+        return as_rows(X, sample_weight=sample_weight)
+
+    def _names_at(self, columns: Array) -> Names | None:
+        return self.names and tuple(self.names[column] for column in columns)
+
     def _per_row(self, goal: goals.PerRow, X: ArrayLike, density: Gaussians | None = None) -> Array:
-        return per_row(Engine().exact, density or self.density, goal, as_rows(X))
+        return per_row(Engine().exact, density or self.density, goal, self._rows(X))
 
     def log_prob(self, X: ArrayLike) -> Array:
         """The log density of each row.
@@ -242,7 +257,7 @@ class Mixture(Value):
         -------
         Statistics
         """
-        rows = OneBatch(as_rows(X, sample_weight=sample_weight), Engine())
+        rows = OneBatch(self._rows(X, sample_weight), Engine())
         return expect(rows, self.density, goals.SumMoments("entropy" if r_log_r else "soft"))
 
     def sample(self, n: int = 1, random_state: Seed = None) -> tuple[Array, Array]:
@@ -265,7 +280,7 @@ class Mixture(Value):
 
         Parameters
         ----------
-        columns : array-like of int, or a mask or slice
+        columns : array-like of int or str, or a mask or slice
             The columns to keep, in the order wanted.
 
         Returns
@@ -273,16 +288,18 @@ class Mixture(Value):
         Mixture
             Its ``covariance_type`` is the narrowest of scikit-learn's four that holds this one's.
         """
-        kept = _as_columns(columns, self.means.shape[1])
+        kept = choose_columns(columns, self.means.shape[1], self.names)
         matrices = self.family.layout.take_columns(self.factored.matrices, kept)
-        return self._unconstrained(self.weights, self.means[:, kept], matrices)
+        return self._unconstrained(self.weights, self.means[:, kept], matrices).named(
+            self._names_at(kept)
+        )
 
     def condition(self, columns: ArrayLike, values: ArrayLike) -> "Mixture":
         """The distribution of the other columns, in their order, given the values of some.
 
         Parameters
         ----------
-        columns : array-like of int, or a mask or slice
+        columns : array-like of int or str, or a mask or slice
             The g columns that are known.
         values : array-like of shape (g,)
             Their values in one row.
@@ -293,19 +310,23 @@ class Mixture(Value):
             Of d - g features, with a ``covariance_type`` as for `marginal`.
         """
         d = self.means.shape[1]
-        known = _as_columns(columns, d)
+        known = choose_columns(columns, d, self.names)
         rest = np.setdiff1d(np.arange(d), known)
         if not len(rest):
             raise ValueError("columns names every column, which leaves none to describe.")
+        check_names(names_of_row(values), self._names_at(known), "values")
         row = as_parameter(np.atleast_1d(np.squeeze(values)), known.shape, "values")[None]
         weights = self.marginal(known).responsibilities(row)[0]
         if self.family.layout.is_diagonal:
             others = self.marginal(rest)
-            return Mixture.of(others.family, weights, others.means, others.factored)
+            return Mixture.of(others.family, weights, others.means, others.factored).named(
+                others.names
+            )
         joint = self.marginal(np.r_[known, rest]).density.as_full()
         experts = Conditional.of_joint(joint, len(known)).experts
         matrices = covariances_of(experts.factors[: len(self.factored.matrices)])
-        return self._unconstrained(weights, experts.means(row)[:, :, 0], matrices)
+        means = experts.means(row)[:, :, 0]
+        return self._unconstrained(weights, means, matrices).named(self._names_at(rest))
 
     def _unconstrained(self, weights: Array, means: Array, matrices: Array) -> "Mixture":
         family = UNCONSTRAINED[self.family.layout]

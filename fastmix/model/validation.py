@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
@@ -25,7 +26,7 @@ def as_table(X: Any, min_rows: int = 1) -> Array:
         X = _from_frame(X)
     if type(X) is not np.ndarray or X.ndim != 2 or len(X) < min_rows or not X.shape[1]:
         if isinstance(X, np.ma.MaskedArray):
-            X = np.ma.filled(X.astype(np.result_type(X.dtype, np.float32)), np.nan)
+            X = _unmasked(X)
         X = check_array(X, ensure_all_finite=False, ensure_min_samples=min_rows, input_name="X")
     if not readable(X.dtype):
         _refuse_times(X.dtype)
@@ -35,8 +36,33 @@ def as_table(X: Any, min_rows: int = 1) -> Array:
     return X
 
 
+def _unmasked(X: np.ma.MaskedArray) -> Array:
+    """The values, with NaN for the masked ones."""
+    _refuse_times(X.dtype)
+    if not np.ma.is_masked(X):
+        return X.data
+    return np.ma.filled(X.astype(np.float32 if X.dtype.char == "f" else np.float64), np.nan)
+
+
+def _time_columns(frame: Any) -> list[str]:
+    """The columns of times in polars or Arrow, which both would turn into counts of ticks."""
+    library = type(frame).__module__.partition(".")[0]
+    if library == "polars":
+        return [name for name, dtype in frame.schema.items() if dtype.is_temporal()]
+    if library == "pyarrow":
+        is_temporal = sys.modules["pyarrow"].types.is_temporal
+        return [field.name for field in frame.schema if is_temporal(field.type)]
+    return []
+
+
+def _not_numbers(names: list[str]) -> ValueError:
+    return ValueError(f"The columns {names} of X do not hold numbers. Convert or remove them.")
+
+
 def _from_frame(frame: Any) -> Any:
     """The values of a frame. check_array goes by columns, which is slow for plain numbers."""
+    if times := _time_columns(frame):
+        raise _not_numbers(times)
     is_pandas = type(frame).__module__.startswith("pandas")
     try:
         # Nullable columns would become Python objects, and one row is enough to show that.
@@ -47,9 +73,7 @@ def _from_frame(frame: Any) -> Any:
         return check_array(frame, ensure_all_finite=False, input_name="X")
     except (TypeError, ValueError) as error:
         if is_pandas and (names := [name for name, x in frame.items() if not _is_numbers(x)]):
-            raise ValueError(
-                f"The columns {names} of X do not hold numbers. Convert or remove them."
-            ) from error
+            raise _not_numbers(names) from error
         raise
 
 

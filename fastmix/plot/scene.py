@@ -16,6 +16,7 @@ from ..kernels import (
 )
 from ..model import Mixture
 from ..model.expectation import per_row
+from ..model.names import check_names, column_names, names_of
 
 
 class Scene(NamedTuple):
@@ -67,14 +68,13 @@ def _sample(source: Source, size: int) -> Rows:
     return Rows(rows.X[chosen], np.ones(len(chosen)), allow_missing=True)
 
 
-def _names(model: Any, table: Any, d: int) -> list[str]:
-    fitted, given = (
-        [str(name) for name in names] if len(names) == d else []
-        for names in (getattr(model, "feature_names_in_", ()), getattr(table, "columns", ()))
+def _names(model: Any, table: object, d: int) -> list[str]:
+    fitted = (
+        model.names if isinstance(model, Mixture) else getattr(model, "feature_names_in_", None)
     )
-    if fitted and given and fitted != given:
-        raise ValueError(f"X has the features {given}, but the model was fitted to {fitted}.")
-    return fitted or given or [f"x{column}" for column in range(d)]
+    check_names(names_of(table), fitted, "X")
+    labels = (column_names(table) or []) if fitted is None else fitted
+    return [str(each) for each in labels] if len(labels) == d else [f"x{j}" for j in range(d)]
 
 
 def stage(model: Any, X: Any, sample_weight: Any, max_rows: int) -> Scene:

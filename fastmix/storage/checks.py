@@ -39,6 +39,12 @@ def _size(name: str, means: Array) -> Shape:
     return means.shape
 
 
+def _names(key: str, names: Any, d: int) -> None:
+    if names is not None:
+        are_names = np.shape(names) == (d,) and all(isinstance(name, str) for name in names)
+        _require(are_names, f"{key} does not hold {d} names.")
+
+
 def _factors_match(model: Mixture) -> None:
     """The factors whiten the covariances, to within what rounding to float32 can explain."""
     factors, matrices = model.factored.factors, model.factored.matrices
@@ -57,6 +63,7 @@ def mixture(model: Mixture) -> Mixture:
     _arrays(factored, {"matrices": shape, "factors": shape, "log_dets": shape[:1]}, "d")
     _arrays(factored, {"status": shape[:1]}, "B")
     _arrays(model, {"empty": (K,)}, "?")
+    _names("feature_names", model.names, d)
     as_mixing_weights(model.weights, K)
     _factors_match(model)
     factors, log_dets = family.triangular(factored.factors, d)
@@ -68,9 +75,7 @@ def mixture(model: Mixture) -> Mixture:
 def _features(estimator: Any, d: int) -> None:
     n_features = getattr(estimator, "n_features_in_", d)
     _require(n_features == d, f"n_features_in_ is {n_features}, but the model has {d} features.")
-    names = getattr(estimator, "feature_names_in_", [""] * d)
-    are_names = np.shape(names) == (d,) and all(isinstance(name, str) for name in names)
-    _require(are_names, f"feature_names_in_ does not hold {d} names.")
+    _names("feature_names_in_", getattr(estimator, "feature_names_in_", None), d)
     if hasattr(estimator, "converged_"):  # which is what warm_start looks for
         _require(isinstance(estimator.lower_bound_, Real), "lower_bound_ is not a number.")
 
@@ -119,6 +124,7 @@ def conditional(estimator: Any) -> None:
         upper = getattr(estimator, name)
         is_factor = not np.tril(upper, -1).any() and (upper.diagonal(0, 1, 2) > 0).all()
         _require(is_factor, f"{name} does not hold upper triangles with positive diagonals.")
+    _names("y_names", estimator._y_names, k)
     amplitudes = estimator.gate_log_amplitudes_  # of which some may be -inf
     are_amplitudes = amplitudes.shape == (K,) and math.isfinite(amplitudes.max())
     _require(are_amplitudes, f"gate_log_amplitudes_ does not hold {K} logarithms.")

@@ -50,12 +50,16 @@ def _estimator_state(estimator: BaseEstimator) -> State:
     if last_assigned(estimator):  # in float64, so that the file scores the same bits
         agreeing = public_arrays(estimator.mixture_, np.float64)
         state |= {name: agreeing[name] for name in COVARIANCE_ATTRIBUTES}
+    if isinstance(estimator, ConditionalMixture):
+        state["y_names"] = estimator._y_names
     return state | ({"stream": estimator._stream} if "_memory" in vars(estimator) else {})
 
 
 def _restore_estimator(cls: type, check: Callable[[Any], None], state: State) -> Any:
     fitted = {name: state.pop(name) for name in list(state) if _is_fitted_name(name)}
     stream = state.pop("stream", None)
+    if "y_names" in state:
+        fitted["_y_names"] = state.pop("y_names")
     estimator = cls(**state)
     check_parameters(estimator)
     vars(estimator).update(fitted)
