@@ -61,6 +61,7 @@ def _fit_by_twin(model: BaseEstimator, X: Data, method: str) -> object:
         twin = _twin(model)
         result = getattr(twin, method)(X)
         _copy_attributes(twin, model)
+        model.lower_bound_ = np.float64(twin.lower_bound_)  # a NumPy scalar, as callers expect
     return result
 
 

@@ -1,10 +1,12 @@
 """Whether the parts of a loaded model agree. The kernels trust shapes, so none goes unchecked."""
 
 import math
+from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from ..estimators.attributes import read_mixture
 from ..estimators.gaussian import GaussianMixture
@@ -15,12 +17,12 @@ from ..model.validation import as_mixing_weights
 Shape = tuple[int, ...]
 
 
-def _require(condition: Any, message: str) -> None:
+def _require(condition: object, message: str) -> None:
     if not condition:
         raise ValueError(message)
 
 
-def _arrays(owner: Any, shapes: dict[str, Shape], dtypes: str = "fd") -> None:
+def _arrays(owner: object, shapes: dict[str, Shape], dtypes: str = "fd") -> None:
     """Each of these attributes is a finite array of its shape, with one of these type codes."""
     for name, shape in shapes.items():
         values = np.asarray(getattr(owner, name))
@@ -29,7 +31,7 @@ def _arrays(owner: Any, shapes: dict[str, Shape], dtypes: str = "fd") -> None:
         _require(np.isfinite(values).all(), f"{name} contains NaN or infinity.")
 
 
-def _present(owner: Any, shapes: dict[str, Shape]) -> dict[str, Shape]:
+def _present(owner: object, shapes: dict[str, Shape]) -> dict[str, Shape]:
     """The attributes that are there, of those that a model put together by hand may lack."""
     return {name: shape for name, shape in shapes.items() if getattr(owner, name, None) is not None}
 
@@ -39,7 +41,7 @@ def _size(name: str, means: Array) -> Shape:
     return means.shape
 
 
-def _names(key: str, names: Any, d: int) -> None:
+def _names(key: str, names: Sequence[str] | None, d: int) -> None:
     if names is not None:
         are_names = np.shape(names) == (d,) and all(isinstance(name, str) for name in names)
         _require(are_names, f"{key} does not hold {d} names.")
@@ -72,7 +74,7 @@ def mixture(model: Mixture) -> Mixture:
     return model
 
 
-def _features(estimator: Any, d: int) -> None:
+def _features(estimator: BaseEstimator, d: int) -> None:
     n_features = getattr(estimator, "n_features_in_", d)
     _require(n_features == d, f"n_features_in_ is {n_features}, but the model has {d} features.")
     _names("feature_names_in_", getattr(estimator, "feature_names_in_", None), d)
@@ -80,7 +82,7 @@ def _features(estimator: Any, d: int) -> None:
         _require(isinstance(estimator.lower_bound_, Real), "lower_bound_ is not a number.")
 
 
-def _mixture_attributes(estimator: Any) -> Mixture:
+def _mixture_attributes(estimator: BaseEstimator) -> Mixture:
     model, (K, d) = read_mixture(estimator, True), _size("means_", np.asarray(estimator.means_))
     public = model.family.public_shape(K, d)
     shapes = dict.fromkeys(("covariances_", "precisions_", "precisions_cholesky_"), public)
@@ -92,7 +94,7 @@ def _mixture_attributes(estimator: Any) -> Mixture:
     return model
 
 
-def gaussian(estimator: Any) -> None:
+def gaussian(estimator: BaseEstimator) -> None:
     model, (n_rows, weight, past) = _mixture_attributes(estimator), estimator._stream
     is_counted = isinstance(n_rows, Integral) and int(n_rows) >= 0 and 0 <= weight < math.inf
     _require(is_counted, "The stream's counts are not numbers of rows.")
@@ -101,7 +103,7 @@ def gaussian(estimator: Any) -> None:
         _require(is_alike, f"The stream holds {past!r}, which do not belong to {model!r}.")
 
 
-def bayesian(estimator: Any) -> None:
+def bayesian(estimator: BaseEstimator) -> None:
     K, d = _mixture_attributes(estimator).means.shape
     is_process = estimator.weight_concentration_prior_type == "dirichlet_process"
     shapes: dict[str, Shape] = {
@@ -114,7 +116,7 @@ def bayesian(estimator: Any) -> None:
         _require(np.min(getattr(estimator, name)) >= least, f"{name} has values below {least}.")
 
 
-def conditional(estimator: Any) -> None:
+def conditional(estimator: BaseEstimator) -> None:
     K, d = _size("gate_means_", estimator.gate_means_)
     k = _size("expert_intercepts_", estimator.expert_intercepts_)[1]
     shapes: dict[str, Shape] = {"gate_means_": (K, d), "expert_intercepts_": (K, k)}
@@ -134,7 +136,7 @@ def conditional(estimator: Any) -> None:
     _features(estimator, d)
 
 
-def search(estimator: Any) -> None:
+def search(estimator: BaseEstimator) -> None:
     best = estimator.best_estimator_
     _require(isinstance(best, GaussianMixture), "best_estimator_ is not a GaussianMixture.")
     lengths = {len(column) for column in estimator.results_.values()}
