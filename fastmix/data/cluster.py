@@ -94,18 +94,18 @@ def _as_array(frame: Any) -> da.Array:
 
 
 def _cut_like(values: Any, heights: tuple[int, ...], name: str) -> Any:
-    """One value for each row, as a Dask array with the chunks of the rows."""
+    """The values that go with the rows, as a Dask array with the chunks of the rows."""
     if not dask.is_dask_collection(values):
         values = np.full(sum(heights), values) if np.isscalar(values) else np.asanyarray(values)
-        check_length(values, sum(heights), name)
+        check_length(values, sum(heights), name, may_be_table=True)
         # Persisted, or else the values would travel with each pass.
-        return da.from_array(values, (heights,), name=False).persist()
+        return da.from_array(values, (heights, *values.shape[1:]), name=False).persist()
     if not isinstance(values, da.Array):
         values = _as_array(values)
     elif math.isnan(values.size):
         values = values.copy().compute_chunk_sizes()
-    check_length(values, sum(heights), name)
-    return values.rechunk((heights,))
+    check_length(values, sum(heights), name, may_be_table=True)
+    return values.rechunk((heights, *values.shape[1:]))
 
 
 class OnDask(Source):

@@ -30,9 +30,10 @@ def is_large_on_disk(X: Any) -> bool:
     return is_on_disk(X) and math.prod(X.shape) > BATCH_VALUES
 
 
-def _batch_height(X: Any) -> int:
+def _batch_height(X: Any, side: dict[str, Any]) -> int:
     """Whole chunks of the store where that is affordable, so that none is decoded twice."""
-    height = min(max(BATCH_VALUES // max(math.prod(X.shape[1:]), 1), 1), _MOST_ROWS)
+    width = max(math.prod(table.shape[1:]) for table in (X, *side.values()))
+    height = min(max(BATCH_VALUES // max(width, 1), 1), _MOST_ROWS)
     stored = (getattr(X, "chunks", None) or (1,))[0]
     return max(height // stored, 1) * stored if stored <= 4 * height else height
 
@@ -47,7 +48,7 @@ def _sliceable(values: Any, n_rows: int, name: str) -> Any:
         values = (
             np.broadcast_to(np.asarray(values), n_rows) if np.isscalar(values) else as_array(values)
         )
-    check_length(values, n_rows, name)
+    check_length(values, n_rows, name, may_be_table=True)
     return values
 
 
@@ -60,7 +61,7 @@ def _with_sliceable_side(piece: Piece) -> Piece:
 def read_pieces(whole: Piece) -> Iterator[Piece]:
     """Consecutive batches of an array on disk. Those of a memory map are views of it."""
     name, X, side = _with_sliceable_side(whole)
-    n_rows, height = X.shape[0], _batch_height(X)
+    n_rows, height = X.shape[0], _batch_height(X, side)
     for start in range(0, n_rows, height):
         stop = min(start + height, n_rows)
         yield Piece(

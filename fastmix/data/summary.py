@@ -7,8 +7,8 @@ import numpy as np
 from scipy import linalg
 
 from ..kernels import DIAGONAL, Array, Engine, Gaussians, Rows
-from ..kernels.goals import SumMoments
-from ..model.expectation import batch_statistics
+from ..kernels.goals import LogLikelihood, SumMoments
+from ..model.expectation import batch_statistics, checked_pass
 from ..model.statistics import Statistics
 from ..model.validation import check_total_weight, explain_non_finite, slices
 
@@ -102,6 +102,9 @@ def summarize(engine: Engine, rows: Rows) -> Summary:
         columns = complete_columns(
             engine, rows, np.array(0 if weights is None else weights.argmax())
         )
+    if rows.errors is not None:  # a bad one is found here, where its row can be named
+        one = Gaussians.at(DIAGONAL, columns.means.T)
+        checked_pass(engine, one, LogLikelihood(), rows.replace(labels=None))
     norm = n_rows**0.5
     if weights is not None:
         n_rows, norm = (

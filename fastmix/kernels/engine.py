@@ -91,6 +91,8 @@ class Engine(NamedTuple):
             0 if goal.query is None else goal.query.shape[-2],
             rows.labels is not None,
             "outputs" in rows.side,
+            rows.side_element,
+            rows.has_missing,
         )
         try:
             return goal.result(self._sweep(recipe, rows, density, goal))
@@ -126,7 +128,8 @@ class Engine(NamedTuple):
             moments = _new_moments(recipe, P)
             ending = sweep.centre(recipe.precision, recipe.layout.is_pooled), 0
         found = moments if is_batch or not goal.sums_moments else _only_problem(moments)
-        if goal.safeguards is not None and not recipe.layout.is_diagonal:
+        may_chain = not (recipe.layout.is_diagonal or density.converts_moments)
+        if goal.safeguards is not None and may_chain:
             update, covariances = new_update(
                 found.counts, found.scatter, goal.safeguards, n_threads
             )
@@ -147,6 +150,8 @@ class Engine(NamedTuple):
         workspace.give_back(key, space)
         tallies = {name: sums[place].T for name, place in pipeline.tallies.items()}
         _check_finite(tallies.get("log_likelihood", 0.0), moments.scatter)
+        if goal.sums_moments and density.converts_moments:
+            found = density.converted(found)
         return Totals(tallies, output, found, recipe.layout.scatter, covariances, recipe.precision)
 
     def update(

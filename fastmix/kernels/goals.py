@@ -10,7 +10,7 @@ from .covariance import Covariances, Safeguards
 from .layouts import Array, Layout
 from .recipe import Assignment, Recipe, Stage
 from .records import Moments, Output, Precision
-from .stages import assign, emit, gates
+from .stages import assign, clusters, emit, gates
 
 T = TypeVar("T")
 #: Sums over the rows, under the names that their stages declare.
@@ -97,17 +97,19 @@ class Certainty(LogLikelihood):
 
 
 @dataclasses.dataclass(frozen=True)
-class MergeEntropies(Goal[Array]):
-    """The entropy of responsibilities that merging each pair of components would remove."""
+class MergeEntropies(Goal[Tallies]):
+    """The "merge_entropies" that merging each pair of components would remove, and "counts"."""
 
-    query: Array  # (n_pairs, 2), component numbers
+    #: (n_pairs, 3): two components, and whether the first has already absorbed the second.
+    query: Array
 
     @classmethod
     def stages(cls, recipe: Recipe) -> list[Stage]:
-        return [emit.tally_merges(recipe.precision)]
+        stages = clusters.join_components, clusters.tally_merges, assign.weigh
+        return [stage(recipe.precision) for stage in stages]
 
-    def result(self, totals: Totals) -> Array:
-        return totals.tallies["merge_entropies"]
+    def result(self, totals: Totals) -> Tallies:
+        return totals.tallies
 
 
 @dataclasses.dataclass(frozen=True)

@@ -40,6 +40,8 @@ class Recipe(NamedTuple):
     n_queries: int  # the length of the goal's `query`
     is_labelled: bool
     has_outputs: bool  # whether the last columns come from the side array "outputs"
+    side_element: str  # the dtype of the side array
+    has_missing: bool
 
     @property
     def itemsize(self) -> int:
@@ -64,7 +66,7 @@ class Recipe(NamedTuple):
 
     @property
     def cost(self) -> int:
-        return self.layout.row_cost(self.n_features, self.n_components)
+        return self.density.row_cost(self)
 
     @property
     def sparse_limit(self) -> int:

@@ -22,7 +22,7 @@ class Input(NamedTuple):
     weights: Array  # (n,)
     weight_scale: float  # brings the weights near 1, within the range of float32
     labels: Array  # (n,), negative where unknown
-    side: Array  # (n, any), the first bytes of other float64 values that go with each row
+    side: Array  # (n, any), the first bytes of other values that go with each row
 
 
 class Model(NamedTuple):

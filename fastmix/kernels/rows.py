@@ -43,9 +43,10 @@ class Rows:
         What an error calls these rows.
     index : int
         The batch's place among those of its source.
-    **side : float64 ndarray of shape (n, ...)
+    **side : ndarray of shape (n, ...)
         At most one more side array, for the stages that read it: ``responsibilities`` for a given
-        assignment, or ``outputs``, which are further columns of ``X``.
+        assignment, ``outputs``, which are further columns of ``X``, or ``error_covariances``.
+        Only the last may be float32.
     """
 
     #: The first and last row (exclusive) that each of P problems reads, (P, 2). Without it, every
@@ -67,11 +68,8 @@ class Rows:
         index: int = 0,
         **side: Array | None,
     ) -> None:
-        tables = [
-            _first_bytes(a.reshape(len(X), math.prod(a.shape[1:])))
-            for a in side.values()
-            if a is not None
-        ]
+        tables = [a.reshape(len(X), math.prod(a.shape[1:])) for a in side.values() if a is not None]
+        self.side_element = _name(tables[0].dtype) if tables else "float64"
         side |= {"sample_weight": sample_weight, "labels": labels}
         self.side = {key: values for key, values in side.items() if values is not None}
         self.X, self.weights, self.labels, self.element = X, sample_weight, labels, _name(X.dtype)
@@ -83,12 +81,17 @@ class Rows:
             _NO_WEIGHTS if sample_weight is None else np.ascontiguousarray(sample_weight, float),
             2.0 ** -math.frexp(self.total_weight / max(len(X), 1))[1] * 2,
             _NO_LABELS if labels is None else np.ascontiguousarray(labels, np.intp),
-            *(tables or [_NO_BYTES]),
+            *(map(_first_bytes, tables) if tables else [_NO_BYTES]),
         )
 
     @functools.cached_property
     def has_missing(self) -> bool:
         return self.allow_missing and self.X.size > 0 and math.isnan(self.X.min())
+
+    @property
+    def errors(self) -> Array | None:
+        """The error covariance of each row: (n, d) if diagonal, or (n, d, d)."""
+        return self.side.get("error_covariances")
 
     @property
     def weights_or_ones(self) -> Array:

@@ -1,6 +1,7 @@
 """Turning what users hold into `Rows`, and naming the cause when that cannot be done."""
 
 import contextlib
+import math
 import os
 import sys
 from collections.abc import Callable, Mapping
@@ -11,6 +12,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_array
 
 from ..kernels import Array, Rows, readable
+from .row_errors import as_errors, check_errors
 
 # A fit holds about this many arrays the size of the covariances at once.
 _MODEL_COPIES = 8
@@ -89,8 +91,8 @@ def _refuse_times(dtype: np.dtype) -> None:
         raise ValueError(f"X has dtype {dtype}. Convert times to numbers in a unit of your choice.")
 
 
-def check_length(values: Any, n_rows: int, name: str) -> None:
-    if values.shape != (n_rows,):
+def check_length(values: Any, n_rows: int, name: str, may_be_table: bool = False) -> None:
+    if values.shape[:1] != (n_rows,) or (values.ndim > 1 and not may_be_table):
         raise ValueError(f"{name} has shape {values.shape}, but there are {n_rows} rows.")
 
 
@@ -157,6 +159,7 @@ def as_responsibilities(resp: ArrayLike, n_rows: int) -> Array:
 SIDE_ARRAYS: dict[str, Callable[[Any, Array], Array | None]] = {
     "sample_weight": lambda values, X: as_weights(values, len(X)),
     "labels": lambda values, X: as_labels(values, len(X)),
+    "error_covariances": as_errors,
 }
 
 
@@ -176,7 +179,7 @@ def as_rows(X: Any, *, allow_missing: bool = False, **side: Any) -> Rows:
 
 def slices(X: Array) -> list[slice]:
     """Runs of rows so short that a temporary array for one costs little memory."""
-    step = max(_SCAN_ELEMENTS // X.shape[1], 1)
+    step = max(_SCAN_ELEMENTS // math.prod(X.shape[1:]), 1)
     return [slice(start, start + step) for start in range(0, len(X), step)]
 
 
@@ -194,6 +197,9 @@ def explain_non_finite(rows: Rows) -> NoReturn:
                 f"Input {rows.name} contains NaN, {place}. To treat NaN as a missing value, "
                 "use GaussianMixture(allow_missing=True)."
             ) from None
+    if rows.errors is not None:
+        for part in slices(rows.errors):
+            check_errors(rows.X[part], rows.errors[part], part.start, rows.name)
     raise ValueError(
         f"Input {rows.name} has values too large for this model: their squared distances "
         "overflow float64. Rescale the data or remove those rows."

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..layouts import FULL, Array, Layout
 from ..recipe import Recipe, Stage
-from ..records import Model, Precision
+from ..records import Model, Moments, Precision
 from ..rows import Rows
 
 _NO_TABLE = np.empty((1, 0, 0))
@@ -31,6 +31,13 @@ class Density(abc.ABC):
 
     #: Whether its stages change the tile's rows from one component to the next.
     rewrites_rows: ClassVar[bool] = False
+    #: Whether its stages sum something else, from which `converted` finds the rows' moments.
+    converts_moments: ClassVar[bool] = False
+
+    @classmethod
+    def row_cost(cls, recipe: Recipe) -> int:
+        """Roughly the arithmetic that a pass spends on a row."""
+        return recipe.layout.row_cost(recipe.n_features, recipe.n_components)
 
     @classmethod
     @abc.abstractmethod
@@ -50,6 +57,9 @@ class Density(abc.ABC):
     def for_rows(self, rows: Rows) -> "Density":
         """The density that serves these rows, as when they have missing values."""
         return self
+
+    def converted(self, sums: Moments) -> Moments:
+        return sums
 
     @property
     def table(self) -> Array | None:

@@ -10,6 +10,7 @@ from ..recipe import Recipe, Stage
 from ..rows import Rows
 from ..stages import assign, density, missing, missing_diagonal, moments, rowwise
 from .base import Density
+from .deconvolution import with_errors
 
 
 def distance_stages(recipe: Recipe, may_prune: bool = True) -> list[Stage]:
@@ -69,6 +70,8 @@ class Gaussians(Density):
         return [assign.weigh(recipe.precision), *scatter_stages(recipe)]
 
     def for_rows(self, rows: Rows) -> Density:
+        if rows.errors is not None:
+            return with_errors(self, rows.errors)
         if not rows.has_missing:
             return self
         if not self.layout.is_diagonal:

@@ -114,6 +114,7 @@ _define(operator.sub, ir.IRBuilder.fsub)
 _define(operator.mul, ir.IRBuilder.fmul)
 _define(operator.truediv, ir.IRBuilder.fdiv)
 _define(operator.gt, lambda builder, a, b: builder.fcmp_ordered(">", a, b), mask=True)
+_define(operator.lt, lambda builder, a, b: builder.fcmp_ordered("<", a, b), mask=True)
 _define(operator.eq, lambda builder, a, b: builder.fcmp_ordered("==", a, b), mask=True)
 
 
@@ -121,6 +122,16 @@ _define(operator.eq, lambda builder, a, b: builder.fcmp_ordered("==", a, b), mas
 def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
     """a * b + c, in one instruction where the processor has it."""
     return elementwise(lambda builder, *abc: llvm(builder, "fmuladd", *abc), a, b, c)
+
+
+@intrinsic
+def fnma(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """c - a * b, likewise."""
+
+    def emit(builder: Any, x: Any, y: Any, z: Any) -> Any:
+        return llvm(builder, "fmuladd", builder.fneg(x), y, z)
+
+    return elementwise(emit, a, b, c)
 
 
 @intrinsic

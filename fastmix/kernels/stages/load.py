@@ -12,7 +12,7 @@ _VISIT = 16
 
 
 @helper
-def _transpose_into(panel: Array, rows: Array, span: Span, element: str) -> None:
+def transpose_into(panel: Array, rows: Array, span: Span, element: str) -> None:
     step, width = lanes(panel), rows.shape[1]
     whole = span.size - span.size % step
     visit = _VISIT if abs(rows.strides[0]) > 64 else span.padded
@@ -32,7 +32,7 @@ def load_rows(precision: Precision, element: str) -> Any:
     """Transpose rows of any dtype and layout into the tile, and set their weights."""
 
     def run(job: Job, tile: Tile, sums: Sums, span: Span) -> None:
-        _transpose_into(tile.x, job.input.first_bytes, span, element)
+        transpose_into(tile.x, job.input.first_bytes, span, element)
         weights, scale, per_row = job.input.weights, job.input.weight_scale, tile.per_row
         if len(weights):
             for t in range(span.size):
@@ -51,7 +51,7 @@ def load_outputs(precision: Precision) -> Any:
     """Complete the rows from a second array, so that x and y are read as one without a copy."""
 
     def run(job: Job, tile: Tile, sums: Sums, span: Span) -> None:
-        _transpose_into(tile.x[job.input.first_bytes.shape[1] :], job.input.side, span, "float64")
+        transpose_into(tile.x[job.input.first_bytes.shape[1] :], job.input.side, span, "float64")
 
     return run
 
@@ -70,7 +70,7 @@ def load_responsibilities(precision: Precision) -> Any:
                 if labels[span.start + t] >= 0:
                     r[labels[span.start + t], t] = 1.0
         else:
-            _transpose_into(r, job.input.side, span, "float64")
+            transpose_into(r, job.input.side, span, "float64")
         for t in range(span.padded):
             per_row[SCALE, t] = per_row[WEIGHT, t]
 
