@@ -202,7 +202,7 @@ def test_the_entropy_that_merges_would_remove(form):
     mixture, weights = mixture_of(model, form), np.random.default_rng(0).random(len(X))
     pairs, r = np.column_stack(np.triu_indices(4, 1)), mixture.responsibilities(X)
     found = Engine().run(
-        Rows(X, weights), mixture.density, goals.MergeEntropies(np.pad(pairs, [(0, 0), (0, 1)]))
+        Rows(X, weights), mixture.density, goals.ClusterEntropies(np.pad(pairs, [(0, 0), (0, 1)]))
     )
     lost = special.entr(r[:, pairs]).sum(axis=2) - special.entr(r[:, pairs].sum(axis=2))
     np.testing.assert_allclose(found["merge_entropies"], weights @ lost, rtol=1e-10, atol=1e-10)
