@@ -80,7 +80,8 @@ def pipeline(recipe: Recipe) -> Pipeline:
         for name, shape in stage.tallies(recipe).items():
             first, n_tallies = n_tallies, n_tallies + math.prod(shape)
             places[name] = slice(first, n_tallies) if shape else first
-    shapes, counts = _shapes(recipe, stages, n_tallies), places.get("counts")
+    shapes = _shapes(recipe, stages, n_tallies)
+    counts = places.get("mean_counts", places.get("counts"))  # by which moments are centred
     return Pipeline(
         tuple(np.array(table, np.intp).reshape(-1, 2) for table in tables.values()),
         shapes,

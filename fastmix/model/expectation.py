@@ -57,8 +57,10 @@ def checked_pass(engine: Engine, density: Density, goal: Goal[T], rows: Rows) ->
 def batch_statistics(engine: Engine, density: Density, goal: SumMoments, rows: Rows) -> Statistics:
     """One pass over one batch of rows."""
     tallies, _, moments, layout, solved, precision = checked_pass(engine, density, goal, rows)
-    del tallies["counts"]  # which are among the moments
-    statistics = Statistics.of(layout, *moments, tallies, precision, solved)
+    counts = np.ascontiguousarray(tallies.pop("counts"))
+    if "mean_counts" in tallies:  # a chained update has divided by these, and not by the counts
+        solved = None
+    statistics = Statistics.of(layout, counts, *moments[1:], tallies, precision, solved)
     return statistics if layout is density.layout else statistics.in_layout(density.layout)
 
 

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from ..kernels import Array, Covariances, Engine, Safeguards, any_set
 from . import batch
 from .errors import EmptyComponentError
+from .extension import extended_like
 from .families import Family, Update, check_definite, family_named
 from .frozen import Choice, Frozen, as_frozen
 from .mixture import Mixture
@@ -167,7 +168,8 @@ class Maximizer:
             sums = self._augmented(statistics)
             weights, means = shares_of(sums.weight_counts), sums.means
             factored = self.family.estimate(self._covariance_update(sums, previous))
-        return Mixture.of(self.family, weights, means, check_definite(factored), was_empty)
+        gaussians = Mixture.of(self.family, weights, means, check_definite(factored), was_empty)
+        return extended_like(previous, gaussians, statistics)
 
     def _update_apart(
         self, statistics: Statistics, previous: Mixture | None, is_empty: Array
@@ -197,7 +199,8 @@ class Maximizer:
         scatter = sums.scatter + statistics.layout.outer(sums.mean_counts, sums.means - means)
         update = self._covariance_update(sums._replace(scatter=scatter), previous)
         factored = self._some_covariances(update, previous, ~(frozen.covariances | is_idle))
-        return Mixture.of(self.family, weights, means, check_definite(factored), was_empty)
+        gaussians = Mixture.of(self.family, weights, means, check_definite(factored), was_empty)
+        return extended_like(previous, gaussians, statistics)
 
     def _some_covariances(self, update: Update, previous: Mixture, is_free: Array) -> Covariances:
         if not is_free.any():

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.linalg import lapack
 from sklearn.utils import check_random_state
 
-from ..kernels import Array, Gaussians, white_noise
+from ..kernels import Array, Density, white_noise
 
 #: Anything that scikit-learn takes as a random state, or a generator.
 Seed = int | np.random.RandomState | np.random.Generator | None
@@ -23,6 +23,12 @@ def generator(random_state: Seed) -> np.random.Generator:
     if isinstance(random_state, int | np.integer):
         return np.random.Generator(np.random.SFC64(int(random_state)))
     return generator(check_random_state(random_state).randint(2**31 - 1))
+
+
+def as_size(n: int) -> int:
+    if not isinstance(n, Integral) or n < 1:
+        raise ValueError(f"Invalid value for 'n_samples': {n!r}. It must be at least 1.")
+    return n
 
 
 def _colour(noise: Array, mean: Array, root: Array) -> None:
@@ -48,9 +54,7 @@ def _draw(
     rng: np.random.RandomState | np.random.Generator,
 ) -> tuple[Array, Array]:
     """Rows grouped by component. ``root_of(k)`` is a covariance's root: (d, d), or one row."""
-    if not isinstance(n, Integral) or n < 1:
-        raise ValueError(f"Invalid value for 'n_samples': {n!r}. It must be at least 1.")
-    sizes = rng.multinomial(n, weights / weights.sum())
+    sizes = rng.multinomial(as_size(n), weights / weights.sum())
     shape, start = (n, means.shape[1]), 0
     X = (
         white_noise(rng, shape)
@@ -72,7 +76,7 @@ def _roots(matrices: Array, root: Callable[[Array], Array]) -> Callable[[int], A
 
 
 def draw(
-    gaussians: Gaussians, weights: Array, n: int, rng: np.random.Generator
+    gaussians: Density, weights: Array, n: int, rng: np.random.Generator
 ) -> tuple[Array, Array]:
     def root(factor: Array) -> Array:
         return 1 / factor if len(factor) == 1 else lapack.dtrtri(factor.T)[0]

@@ -209,6 +209,14 @@ class Statistics(Value):
         total = matrices.sum(axis=-3)
         return total[..., 0, :] if self.layout.is_diagonal else total
 
+    @property
+    def mean_counts(self) -> Array:
+        """The weight behind each mean, which is its count unless distant rows weigh less, (K,).
+
+        :meta private:
+        """
+        return self.tallies.get("mean_counts", self.counts)
+
     @cached
     def shares(self) -> Array:
         """Each count over their total, (K,).
@@ -286,13 +294,14 @@ class Statistics(Value):
             return NotImplemented
         if other.layout is not self.layout or other.means.shape != self.means.shape:
             raise ValueError(f"Cannot add {self!r} and {other!r}.")
-        counts = self.counts + other.counts
-        share = np.divide(other.counts, counts, out=np.zeros_like(counts), where=counts > 0)
+        counts, own = self.counts + other.counts, self.mean_counts
+        both = own + other.mean_counts
+        share = np.divide(other.mean_counts, both, out=np.zeros_like(both), where=both > 0)
         gap = other.means - self.means
         # Step from the heavier mean, so that the place of an empty component costs no digits.
         ahead = share[..., None]
         means = np.where(ahead > 0.5, other.means - (1 - ahead) * gap, self.means + ahead * gap)
-        matrices = self.matrices + other.matrices + self.layout.outer(self.counts * share, gap)
+        matrices = self.matrices + other.matrices + self.layout.outer(own * share, gap)
         tallies = {
             n: value + other.tallies[n] for n, value in self.tallies.items() if n in other.tallies
         }

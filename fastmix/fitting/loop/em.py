@@ -94,20 +94,21 @@ def _judge(
 
 def _extrapolate(learner: Learner[M], state: _State[M]) -> tuple[M, Array, Momentum | None]:
     """The next model, which of its problems are extrapolated, and the momentum after this step."""
-    before, statistics = state.momentum, state.found.statistics
-    assert statistics is not None
+    before, plain, mixture = state.momentum, state.found.statistics, learner.mixture(state.model)
+    assert plain is not None
+    statistics = learner.preconditioned(plain, state.model)
     may_push = ~(state.was_rejected | np.isnan(state.history[-1]))
     if before is None or before.last.means.shape != statistics.means.shape:
-        may_push, before = np.zeros_like(may_push), Momentum.at(statistics, 0.0 * may_push)
+        may_push, before = np.zeros_like(may_push), Momentum.at(statistics, 0.0 * may_push, mixture)
     elif len(state.history) > 1:  # a reseed leaves no direction to follow
         may_push = may_push & ~np.isnan(state.history[-2])
-    now = Momentum.at(statistics, (before.run + may_push) * ~state.will_restructure)
+    now = Momentum.at(statistics, (before.run + may_push) * ~state.will_restructure, mixture)
     if not any_set(may_push):
         return learner.update(state.found, state.model), may_push, now
-    pushed = now.extrapolate(before, statistics, learner.mixture(state.model))
+    pushed = now.extrapolate(before, statistics, mixture)
     while True:
         try:
-            model = learner.maximize(batch.where(may_push, pushed, statistics), state.model)
+            model = learner.maximize(batch.where(may_push, pushed, plain), state.model)
         except DegenerateError as error:
             if not any_set(overshot := may_push & error.problems):
                 raise

@@ -13,6 +13,7 @@ from ...kernels.goals import SumMoments
 from ...model import Mixture, Statistics
 from ...model.batch import cached
 from ...model.expectation import expect
+from ...model.extension import Extension
 from ...model.maximization import Maximizer
 from .saddles import parted_twins
 
@@ -55,6 +56,10 @@ class Learner(abc.ABC, Generic[M]):
     def mixture(self, model: M) -> Mixture:
         """The Gaussians in whose units momentum measures a step."""
         raise NotImplementedError
+
+    def preconditioned(self, statistics: Statistics, model: M) -> Statistics:
+        """Those on which momentum acts. They may overshoot, as the loop takes a bad step back."""
+        return statistics
 
     def update(self, found: Expectation[M], model: M) -> M:
         """The plain step from ``model``."""
@@ -126,6 +131,11 @@ class MaximumLikelihood(Learner[Mixture]):
 
     def mixture(self, model: Mixture) -> Mixture:
         return model
+
+    def preconditioned(self, statistics: Statistics, model: Mixture) -> Statistics:
+        if isinstance(model, Extension):
+            return model.preconditioned(statistics, self.maximizer)
+        return statistics
 
     @property
     def is_monotone(self) -> bool:

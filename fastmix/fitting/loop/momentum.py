@@ -10,6 +10,7 @@ import numpy as np
 
 from ...kernels import Array
 from ...model import Mixture, Statistics
+from ...model.extension import Extension
 
 # No component is pushed further than this in its own units, which also keeps it definite.
 _REACH = 0.5
@@ -24,6 +25,7 @@ class _Point(NamedTuple):
     log_counts: Array  # (K,)
     means: Array  # (K, d)
     covariances: Array  # scatter over count
+    log_tally: Array | None  # () or (K,), of `Extension.pushed_tally`
 
 
 def _lengths(step: _Point, mixture: Mixture) -> Array:
@@ -42,9 +44,10 @@ class Momentum(NamedTuple):
     run: Array  # for each problem, the steps since it began; 0 allows no push
 
     @classmethod
-    def at(cls, statistics: Statistics, run: Array) -> "Momentum":
+    def at(cls, statistics: Statistics, run: Array, mixture: Mixture) -> "Momentum":
         point = np.log(statistics.counts + _TINY), statistics.means, statistics.covariances
-        return cls(_Point(*point), run)
+        tally = statistics.tallies[mixture.pushed_tally] if isinstance(mixture, Extension) else None
+        return cls(_Point(*point, None if tally is None else np.log(tally + _TINY)), run)
 
     def after_overshoot(self, problems: Array) -> "Momentum":
         return Momentum(self.last, np.where(problems, np.floor(self.run * _KEPT), self.run))
@@ -54,13 +57,18 @@ class Momentum(NamedTuple):
     ) -> Statistics:
         """Statistics beyond those at this point, on the line from the one before."""
         now, layout = self.last, statistics.layout
-        step = _Point(*map(np.subtract, now, before.last))
+        step = _Point._make(a if a is None else a - b for a, b in zip(now, before.last))
         shortest = _REACH * (1 + _LAG / np.maximum(self.run, 1))[..., None]
         push = _REACH / np.maximum(_lengths(step, mixture), shortest)
         counts = statistics.counts * np.exp(push * step.log_counts)
         counts *= (np.add.reduce(statistics.counts, -1) / np.add.reduce(counts, -1))[..., None]
         means = now.means + push[..., None] * step.means
+        tallies = {}
+        if step.log_tally is not None and isinstance(mixture, Extension):
+            own = push if step.log_tally.ndim == push.ndim else push.min(axis=-1)
+            further = np.exp(np.clip(own * step.log_tally, -_REACH, _REACH))
+            tallies[mixture.pushed_tally] = statistics.tallies[mixture.pushed_tally] * further
         if layout.is_pooled:
             push = push.min(axis=-1, keepdims=True)
         covariances = now.covariances + push[..., None, None] * step.covariances
-        return Statistics.of(layout, counts, means, covariances * layout.sizes(counts))
+        return Statistics.of(layout, counts, means, covariances * layout.sizes(counts), tallies)
