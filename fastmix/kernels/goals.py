@@ -149,7 +149,7 @@ class PerRow(Goal[Array]):
     needs_small_responsibilities: ClassVar[bool] = False
 
     def width(self, recipe: Recipe) -> int:
-        return recipe.n_components
+        return recipe.n_components + recipe.density.has_background
 
     def new_output(self, recipe: Recipe, X: Array, n_rows: int) -> Output:
         values = np.empty((n_rows, self.width(recipe)), recipe.precision)
@@ -194,7 +194,7 @@ class ComponentLogProb(PerRow):
 
 
 class Labels(PerRow):
-    """The likeliest component, (n,)."""
+    """The likeliest component, or -1 for a background, (n,)."""
 
     normalizes = False
 

@@ -93,6 +93,12 @@ class Rows:
         """The error covariance of each row: (n, d) if diagonal, or (n, d, d)."""
         return self.side.get("error_covariances")
 
+    def check_exact(self, user: str) -> None:
+        """Refuse rows that lack values or have errors, for a model that cannot take them."""
+        if self.has_missing or self.errors is not None:
+            fault = "missing values (NaN)" if self.has_missing else "error_covariances"
+            raise ValueError(f"A mixture with {user} does not take {fault}.")
+
     @property
     def weights_or_ones(self) -> Array:
         return np.ones(len(self.X)) if self.weights is None else self.weights

@@ -15,8 +15,8 @@ from ..rows import Rows
 _NO_TABLE = np.empty((1, 0, 0))
 _NO_ORIGIN = {name: np.empty((1, 0, 0), name) for name in ("float64", "float32")}
 # The smallest responsibility kept when nothing may be skipped: its products stay normal numbers.
-_LEAST_LOG = {"float64": -300.0, "float32": -50.0}
-_ROUNDING = {name: float(np.finfo(name).eps) / 2 for name in _LEAST_LOG}
+LEAST_LOG = {"float64": -300.0, "float32": -50.0}
+_ROUNDING = {name: float(np.finfo(name).eps) / 2 for name in LEAST_LOG}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +33,8 @@ class Density(abc.ABC):
     rewrites_rows: ClassVar[bool] = False
     #: Whether its stages sum something else, from which `converted` finds the rows' moments.
     converts_moments: ClassVar[bool] = False
+    #: Whether ``tile.r`` has a last row that is no component's.
+    has_background: ClassVar[bool] = False
 
     @classmethod
     def row_cost(cls, recipe: Recipe) -> int:
@@ -78,7 +80,7 @@ class Density(abc.ABC):
 
     def _cutoffs(self, precision: Precision) -> Array:
         """A row is skipped when all such rows together would be lost in the rounding of N_k."""
-        least = _LEAST_LOG[precision]
+        least = LEAST_LOG[precision]
         if self.shares is None:
             return np.full(self.means.shape[-2], least)
         return np.log(self.shares * _ROUNDING[precision] + math.exp(least))

@@ -93,8 +93,7 @@ class Students(Density):
         return [weigh_by_distance(recipe.precision), *scatter_stages(recipe)]
 
     def for_rows(self, rows: Rows) -> Density:
-        if rows.has_missing or "error_covariances" in rows.side:
-            raise ValueError("Student's t components take no missing values or error_covariances.")
+        rows.check_exact("Student's t components")
         return self
 
     @property

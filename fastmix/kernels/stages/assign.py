@@ -117,7 +117,12 @@ def assignment_stages(recipe: Recipe) -> list[Stage]:
     return [*stages, softmax(recipe.precision, recipe.assignment == "entropy")]
 
 
-@stage(tallies=lambda recipe: {"counts": (recipe.n_components,)})
+def _count_tallies(recipe: Recipe) -> Scratch:
+    background: Scratch = {"background_count": ()} if recipe.density.has_background else {}
+    return {"counts": (recipe.n_components,), **background}
+
+
+@stage(tallies=_count_tallies)
 def weigh(precision: Precision) -> Any:
     """Scale ``tile.r`` to weighted responsibilities, and sum them into N_k."""
 

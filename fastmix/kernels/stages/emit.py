@@ -58,7 +58,8 @@ def find_likeliest(precision: Precision) -> Any:
         sums.tallies[0, span.tally] += total(peaks)
         if len(labels):
             for t in range(span.size):
-                labels[span.target + t] = int(per_row[TEMPORARY, t])
+                label = int(per_row[TEMPORARY, t])
+                labels[span.target + t] = label if label < span.stop else -1  # the background
 
     return run
 
