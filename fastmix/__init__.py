@@ -6,6 +6,7 @@ from . import compat
 from .estimators.bayesian import BayesianGaussianMixture
 from .estimators.conditional import ConditionalMixture
 from .estimators.gaussian import GaussianMixture
+from .estimators.merged import MergedMixture
 from .estimators.selection import MixtureSearch
 from .model import Mixture, Statistics, maximize
 from .patching import patch_sklearn, unpatch_sklearn
@@ -18,6 +19,7 @@ __all__ = [
     "BayesianGaussianMixture",
     "ConditionalMixture",
     "GaussianMixture",
+    "MergedMixture",
     "Mixture",
     "MixtureSearch",
     "Statistics",

@@ -4,17 +4,14 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtr, ndtri
 
 from ..kernels import Array, Engine, Rows, goals, quiet_blas
 from .conditional import Conditional, covariances_of, roots_of, times
 from .expectation import checked_pass, per_row
+from .univariate import Univariate
 
 # Rows are taken in runs whose temporary arrays hold about this many numbers.
 _RUN_ELEMENTS = 1 << 17
-# Bisection alone would reach rounding well within this.
-_MOST_STEPS = 200
-_ROOT_2PI = (2 * np.pi) ** 0.5
 
 
 def runs(n_rows: int, width: int, n_elements: int = _RUN_ELEMENTS) -> list[slice]:
@@ -63,7 +60,8 @@ class Predictor(NamedTuple):
         def solve(shares: Array, means: Array) -> Array:
             found = np.empty((len(levels), *means.shape[1:]))
             for i, j in np.ndindex(found.shape[:2]):
-                found[i, j] = _quantile(shares, means[:, j], widths[:, j, None], float(levels[i]))
+                output = Univariate(shares, means[:, j], widths[:, j, None])
+                found[i, j] = output.quantile(levels[i, None])
             return found
 
         return self._by_runs(X, len(levels), solve)
@@ -97,29 +95,3 @@ class Predictor(NamedTuple):
 
 def _average(shares: Array, values: Array) -> Array:
     return np.einsum("mi,mji->ji", shares, values)
-
-
-def _quantile(shares: Array, means: Array, widths: Array, level: float) -> Array:
-    """Invert one mixture's distribution function for each row, by Newton's method in a bracket."""
-    if level > 0.5:  # the lower tail keeps its digits
-        return -_quantile(shares, -means, widths, 1 - level)
-    if level == 0:
-        return np.full(means.shape[1], -np.inf)
-    own = means + widths * ndtri(level)
-    low, high, guess = own.min(axis=0), own.max(axis=0), (shares * own).sum(axis=0)
-    found, pending, last_move = guess.copy(), np.arange(len(guess)), high - low
-    for _ in range(_MOST_STEPS):
-        z = (guess - means) / widths
-        excess = (shares * ndtr(z)).sum(axis=0) - level
-        slope = (shares / widths * np.exp(-z * z / 2)).sum(axis=0) / _ROOT_2PI
-        low, high = np.where(excess < 0, guess, low), np.where(excess < 0, high, guess)
-        newton = guess - excess / (slope + 1e-300)
-        is_good = (low <= newton) & (newton <= high) & (2 * np.abs(newton - guess) <= last_move)
-        found[pending] = fresh = np.where(is_good, newton, (low + high) / 2)
-        last_move = np.abs(fresh - guess)
-        going = last_move > 1e-10 * widths.min() + 4e-16 * np.abs(fresh)
-        if not going.any():
-            break
-        pending, guess, last_move = pending[going], fresh[going], last_move[going]
-        low, high, shares, means = low[going], high[going], shares[:, going], means[:, going]
-    return found

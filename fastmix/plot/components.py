@@ -16,6 +16,10 @@ _TURN = np.linspace(0, 2 * math.pi, 129)
 _DEFAULT_PAIRS = 6
 
 
+def _palette(scene: Scene) -> Any:
+    return colours(scene.clusters.max() + 1)[scene.clusters]
+
+
 def _radius(coverage: float) -> float:
     """The Mahalanobis distance within which a Gaussian in the plane has this share of its mass."""
     if not 0 < coverage < 1:
@@ -32,7 +36,7 @@ def _outline(mean: Array, covariance: Array, radius: float) -> Array:
 
 def _draw_plane(ax: Axes, scene: Scene, columns: list[int], radius: float) -> None:
     mixture, is_shown = scene.mixture.marginal(columns), scene.in_view(columns)
-    palette, points = colours(len(mixture.weights)), scene.X[is_shown][:, columns]
+    palette, points = _palette(scene), scene.X[is_shown][:, columns]
     if len(points):
         size = float(np.clip(3000 / len(points), 2, 18))
         style: dict[str, Any] = {"alpha": 0.55, "linewidths": 0, "rasterized": True}
@@ -79,7 +83,7 @@ def _draw_density(ax: Axes, scene: Scene, column: int, bins: Any = None) -> None
     grid = np.union1d(np.linspace(low, high, 400), own[(own > low) & (own < high)])
     parts = mixture.weights * np.exp(mixture.component_log_prob(grid[:, None]))
     ax.plot(grid, parts.sum(axis=1), color="black", linewidth=2, label="mixture")
-    palette = colours(len(mixture.weights))
+    palette = _palette(scene)
     for k in np.flatnonzero(mixture.weights > 0):
         ax.plot(grid, parts[:, k], color=palette[k], linewidth=1.2, label=f"component {k}")
     ax.set_ylim(bottom=0, auto=None)

@@ -11,6 +11,10 @@ from .style import Axes, axes_or_new, colours, label
 _NAMES = {"bic": "BIC", "aic": "AIC", "icl": "ICL", "heldout": "held-out deviance"}
 
 
+def _ring(ax: Axes, x: float, y: float) -> None:
+    ax.scatter(x, y, s=160, facecolors="none", edgecolors="black", zorder=3)
+
+
 def criterion(search: Any, *, ax: Axes | None = None) -> Axes:
     """The criterion against the number of components, with a line for each family.
 
@@ -40,11 +44,34 @@ def criterion(search: Any, *, ax: Axes | None = None) -> Axes:
         ax.plot(counts[mine], values[mine], linewidth=1, label=name, **style)
         if (hollow := mine & is_collapsed).any():
             ax.plot(counts[hollow], values[hollow], linestyle="", markerfacecolor="white", **style)
-    best = search.best_index_
-    ax.scatter(counts[best], values[best], s=160, facecolors="none", edgecolors="black", zorder=3)
+    _ring(ax, counts[search.best_index_], values[search.best_index_])
     ax.locator_params(axis="x", integer=True, min_n_ticks=1)
     ax.legend(loc="center left", bbox_to_anchor=(1, 0.5), fontsize="small", frameon=False)
     label(ax, "components", f"{_NAMES[search.criterion]} (lower is better)")
+    return ax
+
+
+def entropy(model: Any, *, ax: Axes | None = None) -> Axes:
+    """The entropy of the responsibilities against the number of clusters. The choice is ringed.
+
+    Parameters
+    ----------
+    model : fitted MergedMixture
+    ax : matplotlib.axes.Axes, optional
+        By default those of a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    if not hasattr(model, "n_clusters"):
+        raise TypeError(f"entropy draws a MergedMixture, not a {type(model).__name__}.")
+    check_is_fitted(model)
+    ax, values = axes_or_new(ax), model.entropies_
+    ax.plot(np.arange(len(values)) + 1, values, marker=".")
+    _ring(ax, model.n_clusters_, values[model.n_clusters_ - 1])
+    ax.locator_params(axis="x", integer=True, min_n_ticks=1)
+    label(ax, "clusters", "entropy")
     return ax
 
 
@@ -62,6 +89,7 @@ def convergence(model: Any, *, ax: Axes | None = None) -> Axes:
     matplotlib.axes.Axes
     """
     check_is_fitted(model)
+    model = getattr(model, "estimator_", model)
     bounds = getattr(model, "best_estimator_", model).lower_bounds_
     ax = axes_or_new(ax)
     ax.plot(np.arange(len(bounds)) + 1, bounds, marker="." if len(bounds) <= 100 else "")

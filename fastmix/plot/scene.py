@@ -22,6 +22,8 @@ from ..model.names import check_names, column_names, names_of
 class Scene(NamedTuple):
     mixture: Mixture
     names: list[str]
+    #: The cluster of each component, by which it is coloured, (K,).
+    clusters: Array
     #: A sample (m, d) of the rows, which may be empty, with weights and likeliest components (m,).
     X: Array
     weights: Array
@@ -87,13 +89,16 @@ def stage(model: Any, X: Any, sample_weight: Any, max_rows: int) -> Scene:
         raise ValueError(f"max_rows must be a whole number >= 1, got {max_rows!r}.")
     mixture = model if isinstance(model, Mixture) else model.mixture_
     d = mixture.means.shape[1]
+    clusters = getattr(model, "component_clusters_", np.arange(len(mixture.weights)))
     if X is None:
         if sample_weight is not None:
             raise ValueError("sample_weight needs X.")
-        return Scene(mixture, _names(model, X, d), np.empty((0, d)), np.empty(0), np.empty(0, int))
+        return Scene(
+            mixture, _names(model, X, d), clusters, np.empty((0, d)), np.empty(0), np.empty(0, int)
+        )
     source = open_source(X, sample_weight=sample_weight, allow_missing=True)
     rows = _sample(source, max_rows)
     assert rows.weights is not None
     labels = per_row(Engine().exact, mixture.density, goals.Labels(), rows)
     names = _names(model, source.template, d)
-    return Scene(mixture, names, rows.X.astype(np.float64), rows.weights, labels)
+    return Scene(mixture, names, clusters, rows.X.astype(np.float64), rows.weights, labels)

@@ -144,6 +144,14 @@ def search(estimator: BaseEstimator) -> None:
     _require(0 <= estimator.best_index_ < min(lengths), "best_index_ is not a row of results_.")
 
 
+def merged(estimator: Any) -> None:
+    K, clusters = len(estimator.mixture_.weights), estimator.component_clusters_
+    _arrays(estimator, {"component_clusters_": (K,)}, "ilq")
+    _arrays(estimator, {"entropies_": (K,)})
+    is_onto = np.array_equal(np.unique(clusters), np.arange(min(estimator.n_clusters_, K + 1)))
+    _require(is_onto, "component_clusters_ does not give each of the clusters a component.")
+
+
 def random_state(state: dict[str, Any]) -> None:
     """NumPy takes a generator's place in its buffer on trust."""
     places = (state["state"].get("pos", 0), 624), (state.get("buffer_pos", 0), 4)

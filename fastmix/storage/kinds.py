@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from .. import compat
@@ -14,6 +15,7 @@ from ..estimators.attributes import public_arrays
 from ..estimators.bayesian import BayesianGaussianMixture
 from ..estimators.conditional import ConditionalMixture
 from ..estimators.gaussian import GaussianMixture
+from ..estimators.merged import MergedMixture
 from ..estimators.selection import MixtureSearch
 from ..estimators.validation import check_parameters
 from ..fitting.online import Stream
@@ -74,6 +76,24 @@ def _estimator(cls: type, check: Callable[[Any], None]) -> Kind:
     return Kind(cls, _estimator_state, functools.partial(_restore_estimator, cls, check))
 
 
+def _wrapper_state(wrapper: BaseEstimator) -> State:
+    """The unfitted ``estimator`` goes as its parameters, and a frozen one is ``estimator_``."""
+    inner = wrapper.estimator
+    parameters = None if isinstance(inner, FrozenEstimator) else inner.get_params(deep=False)
+    return _estimator_state(wrapper) | {"estimator": parameters}
+
+
+def _wrapper(cls: type, check: Callable[[Any], None]) -> Kind:
+    """The kind of an estimator that fits a clone of its ``estimator`` as ``estimator_``."""
+
+    def restore(state: State) -> Any:
+        fitted, parameters = state["estimator_"], state["estimator"]
+        inner = FrozenEstimator(fitted) if parameters is None else kind_of(fitted).cls(**parameters)
+        return _restore_estimator(cls, check, state | {"estimator": inner})
+
+    return Kind(cls, _wrapper_state, restore)
+
+
 def _statistics_state(statistics: Statistics) -> State:
     return {name: getattr(statistics, name) for name in ("counts", "means", "scatter", "kind")}
 
@@ -94,6 +114,7 @@ KINDS = {
     "compat.BayesianGaussianMixture": _estimator(compat.BayesianGaussianMixture, checks.bayesian),
     "ConditionalMixture": _estimator(ConditionalMixture, checks.conditional),
     "MixtureSearch": _estimator(MixtureSearch, checks.search),
+    "MergedMixture": _wrapper(MergedMixture, checks.merged),
 }
 #: The other objects that a model may hold.
 PARTS = {
