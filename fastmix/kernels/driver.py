@@ -1,6 +1,7 @@
 """The thin drivers that run workers on threads, and the compiled calls that chain them."""
 
 import time
+from collections.abc import Callable
 from typing import Any
 
 from numba import prange, types
@@ -9,11 +10,11 @@ from . import threads
 from .covariance import UPDATE, Update
 from .jit.pointers import call, erased, reference
 from .jit.policy import addressed, entry
-from .records import WORKERS, Precision, Work, intp, work_type
+from .records import WORKERS, Array, Precision, Work, intp, work_type
 
 #: The addresses of the tasks of one call, in order. An address of 0 is skipped.
 Tasks = tuple[int, int, int, int]
-_TASKS = types.UniTuple(intp, 4)
+TASKS = types.UniTuple(intp, 4)
 
 
 def _driver(parallel: bool) -> Any:
@@ -30,14 +31,14 @@ def _driver(parallel: bool) -> Any:
 
 
 def _signature(_: bool) -> Any:
-    return types.none(_TASKS, _TASKS, intp, intp)
+    return types.none(TASKS, TASKS, intp, intp)
 
 
 _serial = addressed(_signature)(_driver)
 _parallel = addressed(_signature, parallel=True)(_driver)
 
 
-@entry(lambda precision: types.none(intp, intp, intp, _TASKS, work_type(precision), UPDATE))
+@entry(lambda precision: types.none(intp, intp, intp, TASKS, work_type(precision), UPDATE))
 def _enter_pass(precision: Precision) -> Any:
     def run(
         driver: int, n_threads: int, n_shared: int, tasks: Tasks, work: Work, update: Update
@@ -49,7 +50,7 @@ def _enter_pass(precision: Precision) -> Any:
     return run
 
 
-@entry(lambda: types.none(intp, intp, _TASKS, UPDATE))
+@entry(lambda: types.none(intp, intp, TASKS, UPDATE))
 def _enter_update() -> Any:
     def run(driver: int, n_threads: int, tasks: Tasks, update: Update) -> None:
         shared = erased(reference(update))
@@ -58,20 +59,27 @@ def _enter_update() -> Any:
     return run
 
 
-def run_pass(
-    precision: Precision, n_threads: int, n_shared: int, tasks: Tasks, work: Work, update: Update
+def run_tasks(
+    enter: Callable[..., None], n_threads: int, n_shared: int, cursor: Array, *arguments: Any
 ) -> None:
-    """One compiled call: sweep, merge and centre on ``work``, then the update of covariances.
+    """Call an entry with a driver. ``cursor`` is that of the `Schedule` among its arguments.
 
     The first ``n_shared`` tasks run on all of the threads, and the rest on the caller's.
     """
-    enter = _enter_pass(precision)
     with threads.pool(n_threads) as entered:
         if not entered:
-            return enter(_serial(False), 1, 0, tasks, work, update)
+            return enter(_serial(False), 1, 0, *arguments)
         driver, began = _parallel(True), time.monotonic()
-        enter(driver, n_threads, n_shared, tasks, work, update)
-        return threads.judge_pool(time.monotonic() - began, work.schedule.cursor[WORKERS])
+        enter(driver, n_threads, n_shared, *arguments)
+        return threads.judge_pool(time.monotonic() - began, cursor[WORKERS])
+
+
+def run_pass(
+    precision: Precision, n_threads: int, n_shared: int, tasks: Tasks, work: Work, update: Update
+) -> None:
+    """One compiled call: sweep, merge and centre on ``work``, then the update of covariances."""
+    cursor = work.schedule.cursor
+    run_tasks(_enter_pass(precision), n_threads, n_shared, cursor, tasks, work, update)
 
 
 def run_update(n_threads: int, task: int, update: Update) -> None:

@@ -14,6 +14,7 @@ from .masks import all_set
 from .recipe import Recipe
 from .records import Moments, Precision, Schedule, Work
 from .rows import Rows
+from .shortlists import ShortLists
 from .threads import quiet_blas, thread_count
 
 T = TypeVar("T")
@@ -51,12 +52,14 @@ def _new_moments(recipe: Recipe, n_problems: int) -> Moments:
 
 
 class Engine(NamedTuple):
-    """How passes run. Neither field changes a result by more than the rounding of its precision."""
+    """How passes run. Only short lists change a result by more than its precision's rounding."""
 
     #: The threads. None is all that the process may use, -2 all but one, and so on.
     n_jobs: int | None = None
     #: When products within a tile are float32, provided that the model is well enough conditioned.
     float32: Literal["never", "for_float32_rows", "always"] = "for_float32_rows"
+    #: With these, the E-steps that they serve score each row against a few components alone.
+    lists: ShortLists | None = None
 
     @property
     def exact(self) -> "Engine":
@@ -111,6 +114,10 @@ class Engine(NamedTuple):
         return chunking.plan(rows.ranges, *limits)
 
     def _sweep(self, recipe: Recipe, rows: Rows, density: Density, goal: Goal) -> Totals:
+        if self.lists is not None and self.lists.serves(rows, density, goal):
+            listed = self.lists.sweep(self, recipe, rows, density, goal)
+            _check_finite(listed.tallies["log_likelihood"], listed.moments.scatter)
+            return listed
         is_batch = rows.ranges is not None or density.means.ndim > 2
         P = len(density.means if rows.ranges is None else rows.ranges) if is_batch else 1
         pipeline = workspace.pipeline(recipe)

@@ -69,11 +69,19 @@ class Recipe(NamedTuple):
         return self.density.row_cost(self)
 
     @property
+    def _has_many_components(self) -> bool:
+        """Whether each holds few of a tile's rows, and even diagonal lanes would be too large."""
+        lane_bytes = 2 * self.n_components * self.n_features * VECTOR_BYTES
+        return self.n_components > 2 * self.tile_rows and lane_bytes >= _MOST_LANE_BYTES
+
+    @property
     def sparse_limit(self) -> int:
         """Up to how many of a tile's rows the row-wise moments are the cheaper; 0 for never."""
         d, lanes, is_diagonal = self.n_features, self.lanes, self.layout.is_diagonal
         if not self.goal.sums_moments or self.layout.is_pooled or d < 6:
             return 0
+        if is_diagonal and self._has_many_components and not self.density.rewrites_rows:
+            return self.tile_rows
         if is_diagonal and self.assignment == "hard":  # too brief a use to repay the compiling
             return 0
         vectors = -(-d // lanes)

@@ -34,11 +34,11 @@ from .records import (
 )
 
 # Tiles between flushes: float32 lanes must not take so many terms that they lose digits.
-_FLUSH_EVERY = {"float64": 1 << 30, "float32": 16}
+FLUSH_EVERY = {"float64": 1 << 30, "float32": 16}
 
 
 @helper
-def _run_stages(stages: Array, job: Job, tile: Tile, sums: Sums, span: Span) -> None:
+def run_stages(stages: Array, job: Job, tile: Tile, sums: Sums, span: Span) -> None:
     for i in range(len(stages)):
         own = Span(span.start, span.target, span.size, span.padded, 0, span.stop, stages[i, TALLY])
         call(stages[i, ADDRESS], job, tile, sums, own)
@@ -52,15 +52,15 @@ def _sweep_chunk(job: Job, tile: Tile, sums: Sums, chunk: int, flush_every: int)
         rows, target = min(size, n_rows - done), chunks[chunk, TARGET] + done
         padded = (rows + strip - 1) // strip * strip
         span = Span(first + done, target, rows, padded, 0, len(job.model.constants), 0)
-        _run_stages(job.schedule.stages, job, tile, sums, span)
+        run_stages(job.schedule.stages, job, tile, sums, span)
         if done + rows == n_rows or (done // size + 1) % flush_every == 0:
-            _run_stages(job.schedule.flushes, job, tile, sums, span)
+            run_stages(job.schedule.flushes, job, tile, sums, span)
 
 
 @task
 def sweep(precision: Precision) -> Any:
     """Take chunks until none is left, and sum each into its own slot."""
-    kind, flush_every = work_type(precision), _FLUSH_EVERY[precision]
+    kind, flush_every = work_type(precision), FLUSH_EVERY[precision]
 
     def run(address: int, thread: int, n_threads: int) -> None:
         work = restored(address, kind)

@@ -99,9 +99,8 @@ def expect(
             break
         centres, density = statistics.means, density.replace(shares=None)
         goal = SumMoments(goal.assignment, centres, goal.safeguards)
-        again = source.reduce(
-            functools.partial(batch_statistics, source.engine.exact, density, goal)
-        )
+        engine = source.engine._replace(float32="never")
+        again = source.reduce(functools.partial(batch_statistics, engine, density, goal))
         statistics = batch.where(np.asarray(is_unsafe), again, statistics)
     return statistics
 

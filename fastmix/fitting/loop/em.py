@@ -160,8 +160,10 @@ def run(
     found = learner.expect(model)
     state = _first_state(learner, model, found)
     finished: list[tuple[Array, Fit[M]]] = []
-    stops_at_fall = not rule.never_stops
+    stops_at_fall, lists = not rule.never_stops, learner.source.engine.lists
     while True:
+        if lists is not None:
+            (lists.retreat if state.was_rejected else lists.advance)()
         objective = state.found.objective
         if any_set(state.fell):  # the model before the fall is kept, but the fall is recorded
             objective = np.where(state.fell, found.objective, objective)

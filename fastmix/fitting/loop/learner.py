@@ -10,6 +10,7 @@ import numpy as np
 from ...data import Source
 from ...kernels import Array
 from ...kernels.goals import SumMoments
+from ...kernels.shortlists import LEAST_RESPONSIBILITY, ShortLists
 from ...model import Mixture, Statistics
 from ...model.batch import cached
 from ...model.expectation import expect
@@ -79,8 +80,9 @@ class Learner(abc.ABC, Generic[M]):
         return 1.0
 
     def rounding(self, model: M, found: Expectation[M]) -> Array:
-        """How far rounding may have moved the objective."""
-        return _LEAST_ROUNDING * (1 + np.abs(found.objective))
+        """How far rounding, or what short lists leave out, may have moved the objective."""
+        truncation = 0.0 if self.source.engine.lists is None else LEAST_RESPONSIBILITY
+        return _LEAST_ROUNDING * (1 + np.abs(found.objective)) + truncation * self.objective_scale
 
     def will_restructure(self, found: Expectation[M]) -> Array | bool:
         """Whether the update will reseed or drop components, after which the objective may fall."""
@@ -103,6 +105,11 @@ class Learner(abc.ABC, Generic[M]):
     def in_float32(self) -> Self:
         """The same, with passes in float32 wherever that is safe."""
         engine = self.source.engine._replace(float32="always")
+        return dataclasses.replace(self, source=self.source.with_engine(engine))
+
+    def with_short_lists(self) -> Self:
+        """The same, for one run of one problem, with short lists wherever they serve."""
+        engine = self.source.engine._replace(lists=ShortLists())
         return dataclasses.replace(self, source=self.source.with_engine(engine))
 
 

@@ -7,7 +7,9 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from ...data.source import InMemory, Sequential
 from ...kernels import Array, quiet_blas
+from ...kernels.shortlists import LEAST_COMPONENTS
 from ...model import batch
 from . import em
 from .learner import Learner, M
@@ -53,20 +55,28 @@ def _converge(
     return improve_by_moves(learner, fit, run) if options.tol is None else fit
 
 
-def _may_use_float32(learner: Learner[M], start: M, options: Options) -> bool:
-    """Whether this is a heavy default fit of one problem, whose rows are not float32 already."""
-    is_default = options.has_default_start and options.tol is None and options.max_iter > 1
-    if not is_default or learner.source.is_float32 or start.empty.ndim > 1:
-        return False
-    mixture = learner.mixture(start)
-    return is_heavy(learner.source, mixture.family.layout, len(mixture.weights))
+def _with_short_cuts(learner: Learner[M], start: M, options: Options) -> Learner[M]:
+    """A heavy fit of one problem may take steps in float32, and by short lists."""
+    if not options.accelerate or options.tol == 0 or options.max_iter < 2 or start.empty.ndim > 1:
+        return learner
+    source, mixture = learner.source, learner.mixture(start)
+    if not is_heavy(source, mixture.family.layout, len(mixture.weights)):
+        return learner
+    if options.has_default_start and options.tol is None and not source.is_float32:
+        learner = learner.in_float32()
+    # Lists stay in this process, so they cannot serve rows that are spread over workers.
+    if len(mixture.weights) >= LEAST_COMPONENTS and isinstance(source, InMemory | Sequential):
+        learner = learner.with_short_lists()
+    return learner
 
 
 def converge(learner: Learner[M], start: M, options: Options, trace: Trace) -> em.Fit[M]:
-    """One run to its end. A heavy one takes every step but the last in float32."""
-    if not _may_use_float32(learner, start, options):
+    """One run to its end. If it takes short cuts, then its last step is exact."""
+    inexact = _with_short_cuts(learner, start, options)
+    if inexact is learner:
         return _converge(learner, start, options, trace)
-    fit = _converge(learner.in_float32(), start, options, trace, spare_passes=1)
+    fit = _converge(inexact, start, options, trace, spare_passes=1)
+    del inexact  # to free the lists
     if fit.fell:
         return fit
     last = em.run(learner, fit.model, LastChange(0.0), trace, spare_passes=trace.passes_left - 1)

@@ -19,6 +19,8 @@ _NEGLIGIBLE_TOTAL = 0.05
 _COSTLY_WORK = 2e7
 #: From this much, float32 passes repay the compiling of their kernels.
 HEAVY_WORK = 2.5e8
+# From this much, a fit stops within its statistical error, up to this many nats a row and column.
+_EXPENSIVE_WORK, _MOST_ERROR_PER_COLUMN = 5e9, 0.002
 
 
 class Rule(Protocol):
@@ -105,8 +107,22 @@ def auto_tolerance(source: Source, layout: Layout, n_components: int) -> Array:
     return np.maximum(_LOOSEST * costliness**2, negligible)
 
 
+def statistical_error(mixture: Mixture, n_rows: Array | float) -> Array:
+    """What estimating p parameters from n rows loses on new rows: p / 2n nats per row (Akaike)."""
+    K, d = mixture.means.shape[-2:]
+    n_parameters = mixture.family.n_parameters(K, d) + K * d + K - 1
+    return np.minimum(n_parameters / (2 * n_rows), _MOST_ERROR_PER_COLUMN * d)
+
+
 def auto_rule(learner: Learner, start: Mixture) -> LittleLeft:
-    """The rule for ``tol="auto"``. More components have more plateaus, so they look further on."""
-    n_components = start.weights.shape[-1]
-    tol = auto_tolerance(learner.source, start.family.layout, n_components)
-    return LittleLeft(tol * learner.objective_scale, max(30, 2 * n_components))
+    """The rule for ``tol="auto"``. More components have more plateaus, so they look further on.
+
+    As passes grow expensive, it settles for gains that are lost in the fit's statistical error.
+    """
+    source, layout, n_components = learner.source, start.family.layout, start.weights.shape[-1]
+    tol, horizon = auto_tolerance(source, layout, n_components), 2 * n_components
+    if start.weights.ndim == 1 and is_heavy(source, layout, n_components):
+        expense = min(pass_work(source, layout, n_components) / _EXPENSIVE_WORK, 1.0) ** 2
+        tol = np.maximum(tol, expense * statistical_error(start, source.summary.effective_size))
+        horizon = round(horizon * (1 - expense))
+    return LittleLeft(tol * learner.objective_scale, max(30, horizon))

@@ -33,14 +33,14 @@ def scatter_stages(recipe: Recipe) -> list[Stage]:
     """The stages that sum first and second moments, with the weights in ``tile.r``."""
     precision, is_diagonal = recipe.precision, recipe.layout.is_diagonal
     stages = [rowwise.rowwise_moments(precision, is_diagonal)] if recipe.sparse_limit else []
+    if recipe.sparse_limit == recipe.tile_rows:
+        return stages
     if recipe.layout.is_pooled:
         stages.append(moments.pooled_moments(precision))
     elif is_diagonal:
         stages.append(moments.diagonal_moments(precision, recipe.odd_block))
-    elif recipe.sparse_limit < recipe.tile_rows:
-        stages.append(moments.full_moments(precision, recipe.odd_block, recipe.n_features > BLOCK))
     else:
-        return stages
+        stages.append(moments.full_moments(precision, recipe.odd_block, recipe.n_features > BLOCK))
     return [*stages, moments.flush_lanes(precision, not is_diagonal)]
 
 

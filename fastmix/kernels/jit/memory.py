@@ -133,18 +133,35 @@ def gather(_: Any, like: Any, rows: Any, i: Any, last: Any, j: Any, element: Any
     return grid(like, rows, _intp, last, _intp, element), emit
 
 
+@intrinsic(prefer_literal=True)
+def element_at(_: Any, rows: Any, i: Any, j: Any, element: Any) -> Any:
+    """``rows[i, j]`` in its own dtype, with ``rows`` and ``element`` as for `gather`."""
+    source = from_dtype(np.dtype(element.literal_value))
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        view = context.make_array(rows)(context, builder, args[0])
+        _check(context, builder, view, [args[1:3]])
+        pointer = context.get_data_type(source).as_pointer()
+        return builder.load(builder.bitcast(_byte(builder, view, *args[1:3]), pointer), align=1)
+
+    return source(rows, _intp, _intp, element), emit
+
+
+def _byte(builder: Any, view: Any, i: Any, j: Any) -> Any:
+    down, across = cgutils.unpack_tuple(builder, view.strides)
+    return builder.gep(view.data, [builder.add(builder.mul(i, down), builder.mul(j, across))])
+
+
 @intrinsic
 def prefetch(_: Any, rows: Any, i: Any, j: Any) -> Any:
     """Start to bring ``rows[i, j]`` into cache. It is only a hint, so it may lie past the end."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         view = context.make_array(rows)(context, builder, args[0])
-        down, across = cgutils.unpack_tuple(builder, view.strides)
-        offset = builder.add(builder.mul(args[1], down), builder.mul(args[2], across))
         kind = ir.FunctionType(ir.VoidType(), [view.data.type, *[cgutils.int32_t] * 3])
         hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         read, keep, data = map(cgutils.int32_t, (0, 3, 1))
-        builder.call(hint, [builder.gep(view.data, [offset]), read, keep, data])
+        builder.call(hint, [_byte(builder, view, *args[1:3]), read, keep, data])
 
     return types.none(rows, _intp, _intp), emit
 
