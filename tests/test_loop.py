@@ -72,7 +72,10 @@ def test_a_broken_m_step_shows_in_the_history_and_is_not_convergence(heavy, monk
         return Mixture.of(fresh.family, fresh.weights, fresh.means + 1, fresh.factored)
 
     start = GaussianMixture(3, init_params="k-means++", tol=1, random_state=0).fit(X).mixture_
-    monkeypatch.setattr("fastmix.fitting.loop.restarts._may_use_float32", lambda *_: heavy)
+    monkeypatch.setattr(
+        "fastmix.fitting.loop.restarts._with_short_cuts",
+        lambda learner, *_: learner.in_float32() if heavy else learner,
+    )
     monkeypatch.setattr(Maximizer, "__call__", broken)
     parameters = start.weights, start.means, np.linalg.inv(start.covariances)
     options = dict(zip(["weights_init", "means_init", "precisions_init"], parameters))
