@@ -6,19 +6,9 @@ import numpy as np
 
 from ..kernels import Array, Engine, Rows
 from ..model import batch
+from ..model.grouping import consecutive_ranges, places_in_runs
 from .source import InMemory
 from .summary import Summary, complete_columns
-
-
-def places_in_runs(sizes: Array) -> tuple[Array, Array]:
-    """For consecutive runs of these sizes: the run of each element, and its place in that run."""
-    run = np.repeat(np.arange(len(sizes)), sizes)
-    return run, np.arange(len(run)) - (sizes.cumsum() - sizes)[run]
-
-
-def consecutive_ranges(sizes: Array) -> Array:
-    ends = sizes.cumsum()
-    return np.column_stack([ends - sizes, ends])
 
 
 class Groups(InMemory):

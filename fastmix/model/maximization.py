@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..kernels import Array, Covariances, Engine, Safeguards, any_set
-from . import batch
+from . import adaptation, batch
 from .errors import EmptyComponentError
 from .extension import extended_like
 from .families import Family, Update, check_definite, family_named
@@ -90,6 +90,15 @@ class Maximizer:
             prior=self.prior and self.prior.for_problems(problems),
             reseeds_left=batch.take_unless_shared(self.reseeds_left, 0, problems),
         )
+
+    def with_prior(self, prior: Prior | None) -> Self:
+        """The M-step with these pseudo-statistics as well."""
+        return dataclasses.replace(self, prior=prior.plus(self.prior)) if prior else self
+
+    @functools.cached_property
+    def adapts(self) -> bool:
+        """Whether pseudo-rows hold each component near a place of its own."""
+        return self.prior is not None and self.prior.means is not None
 
     def find_empty(self, statistics: Statistics) -> Array:
         """The components that have neither rows nor pseudo-rows to place them."""
@@ -252,6 +261,8 @@ def maximize(
     previous: Mixture | None = None,
     on_empty: OnEmpty = "raise",
     frozen: Mapping[str, Choice] | None = None,
+    prior: Mixture | None = None,
+    prior_strength: float = 16,
 ) -> Mixture:
     """The M-step: the mixture that best explains the statistics.
 
@@ -278,6 +289,10 @@ def maximize(
         What becomes of a component whose count is about 0.
     frozen : dict, optional
         Parameters to take from ``previous``, such as ``{"means": True, "covariances": [0, 2]}``.
+    prior : Mixture, optional
+        A mixture to adapt. Without ``previous``, it also gives the parameters that are frozen.
+    prior_strength : float, default=16
+        The pseudo-rows that each component gets, with the prior's mean and covariance.
 
     Returns
     -------
@@ -296,6 +311,10 @@ def maximize(
         family = previous.family if previous.family.name == family.name else family
     family = family.configured(K, d, covariance_shape=covariance_shape, min_scale=min_scale or None)
     safeguards = as_safeguards(d, eigenvalue_floor, reg_covar)
-    prior = as_penalty(family, d, penalty)
-    maximizer = Maximizer(family, safeguards, prior, on_empty, as_frozen(frozen, family, K))
+    pseudo_statistics, held = as_penalty(family, d, penalty), as_frozen(frozen, family, K)
+    maximizer = Maximizer(family, safeguards, pseudo_statistics, on_empty, held)
+    if prior is not None:
+        adaptation.check_prior(prior, prior_strength, K, d)
+        maximizer = maximizer.with_prior(adaptation.pseudo_rows(prior, family, prior_strength))
+        previous = previous or adaptation.in_family(prior, family)
     return maximizer(statistics, previous).named(previous.names if previous else None)

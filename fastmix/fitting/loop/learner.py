@@ -129,7 +129,9 @@ class MaximumLikelihood(Learner[Mixture]):
         return SumMoments(safeguards=self.maximizer.chained if is_chained else None), floor + ridge
 
     def expect(self, model: Mixture) -> Expectation[Mixture]:
-        statistics = expect(self.source, model.density, *self._pass_settings)
+        # An adapted model's weights include pseudo-rows, so they cannot tell what may be skipped.
+        density = model.density.replace(shares=None) if self.maximizer.adapts else model.density
+        statistics = expect(self.source, density, *self._pass_settings)
         total = statistics.tallies["log_likelihood"] + self.maximizer.log_prior(model)
         return Expectation(total / self.source.problem_weights, statistics)
 
@@ -179,7 +181,7 @@ class MaximumLikelihood(Learner[Mixture]):
         return dataclasses.replace(self, chains_update=False)
 
     def moves(self, statistics: Statistics, model: Mixture) -> Iterator[Statistics]:
-        if self.maximizer.frozen is None:
+        if self.maximizer.frozen is None and not self.maximizer.adapts:
             yield from parted_twins(statistics)
             yield from map(statistics.select, model.family.better_orders(statistics))
 

@@ -53,8 +53,8 @@ class Unconstrained(Family):
 
     def from_public(self, values: Array) -> Array:
         if self.layout.is_diagonal:
-            return values.reshape(len(values), 1, -1)
-        return values[None] if self.layout.is_pooled else values
+            return values[..., None, None] if self.layout is SPHERICAL else values[..., None, :]
+        return values[..., None, :, :] if self.layout.is_pooled else values
 
 
 UNCONSTRAINED: dict[Layout, Family] = {
