@@ -1,17 +1,21 @@
 """Sufficient statistics, which add."""
 
+import math
 from numbers import Integral
 from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils import check_array, check_scalar
+from sklearn.utils import check_scalar
 
-from ..kernels import FULL, POOLED, Array, Covariances, Engine, Layout, Rows, transposed
+from ..kernels import DIAGONAL, FULL, POOLED, Array, Covariances, Engine, Layout, Rows, transposed
 from ..kernels.layouts import SCATTER_LAYOUTS, Kind
 from ..kernels.records import Precision
 from .batch import Value, cached
-from .validation import as_parameter, as_responsibilities, as_rows
+from .validation import as_means, as_parameter, as_responsibilities, as_rows, as_table
+
+# Up to this many products, NumPy has the sums before a pass is even set up.
+_TINY = 1 << 14
 
 EMPTY_SHARE = float(np.finfo(np.float64).eps)
 
@@ -59,7 +63,7 @@ class Statistics(Value):
     def __init__(
         self, counts: ArrayLike, means: ArrayLike, scatter: ArrayLike, kind: Kind = "full"
     ) -> None:
-        places = check_array(means, dtype=np.float64, copy=True, input_name="means")
+        places = as_means(means)
         layout, (K, d) = _layout_of(kind), places.shape
         sizes = as_parameter(counts, (K,), "counts")
         if sizes.min() < 0:
@@ -131,8 +135,12 @@ class Statistics(Value):
         kind : {"full", "diagonal", "pooled"}, default="full"
             The scatter to sum. The last two cost less, and serve diagonal and tied covariances.
         """
-        rows = as_rows(X, sample_weight=sample_weight)
-        given = as_responsibilities(resp, len(rows.X))
+        table = as_table(X)
+        given = as_responsibilities(resp, len(table))
+        is_tiny = table.size * given.shape[1] <= _TINY and sample_weight is None
+        if is_tiny and _layout_of(kind).is_diagonal and (found := _of_few_rows(table, given)):
+            return found
+        rows = as_rows(table, sample_weight=sample_weight)
         return _assigned(rows.replace(responsibilities=given), given.shape[1], kind)
 
     @classmethod
@@ -163,7 +171,8 @@ class Statistics(Value):
             raise ValueError("labels has no known label.")
         if n_components is None:
             n_components = rows.top_label + 1
-        check_scalar(n_components, "n_components", Integral, min_val=1)
+        else:
+            check_scalar(n_components, "n_components", Integral, min_val=1)
         return _assigned(rows, n_components, kind)
 
     @property
@@ -314,6 +323,16 @@ class Statistics(Value):
     def __repr__(self) -> str:
         K, d = self.means.shape[-2:]
         return f"<Statistics of {K} components and {d} features, with {self.kind} scatter>"
+
+
+@np.errstate(all="ignore")
+def _of_few_rows(X: Array, resp: Array) -> Statistics | None:
+    """Diagonal statistics, or None if they are not finite and a pass must name the cause."""
+    counts, origin = np.add.reduce(resp, 0), X[0].astype(np.float64)
+    means = origin + resp.T @ (X - origin) / (counts[:, None] + 1e-300)
+    scatter = resp.T[:, None] @ np.square(X - means[:, None])
+    is_finite = math.isfinite(np.add.reduce(scatter, None))
+    return Statistics.of(DIAGONAL, counts, means, scatter) if is_finite else None
 
 
 def _assigned(rows: Rows, n_components: int, kind: Kind) -> Statistics:

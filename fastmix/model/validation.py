@@ -96,7 +96,15 @@ def check_length(values: Any, n_rows: int, name: str, may_be_table: bool = False
         raise ValueError(f"{name} has shape {values.shape}, but there are {n_rows} rows.")
 
 
+def _is_plain(values: Any, ndim: int) -> bool:
+    """Whether an array can do without scikit-learn's check, which costs more than a small pass."""
+    is_numbers = type(values) is np.ndarray and values.ndim == ndim and readable(values.dtype)
+    return bool(is_numbers and values.size and np.isfinite(values).all())
+
+
 def _one_per_row(values: Any, n_rows: int, name: str) -> Array:
+    if _is_plain(values, 1) and len(values) == n_rows:
+        return np.asarray(values)
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
         raise ValueError(f"{name} has masked values. Fill them in first.")
     try:
@@ -218,6 +226,13 @@ def check_model_size(n_components: int, n_features: int, n_values: int) -> None:
             f"needs about {needed / 1e9:,.0f} GB of memory, and this machine has "
             f"{available / 1e9:,.0f} GB. Use fewer of either, or covariance_type='diag'."
         )
+
+
+def as_means(means: ArrayLike) -> Array:
+    """A finite float64 copy, of shape (K, d)."""
+    if not _is_plain(means, 2):
+        means = check_array(means, dtype=np.float64, input_name="means")
+    return np.array(means, np.float64, order="C")
 
 
 def as_parameter(values: ArrayLike, shape: tuple[int, ...], name: str) -> Array:

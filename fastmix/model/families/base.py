@@ -133,7 +133,10 @@ class Family(abc.ABC):
         name, is_diagonal = f"{self.name} {what}", self.layout.is_diagonal
         public = as_parameter(values, self.public_shape(n_components, d), name)
         matrices = np.ascontiguousarray(self.from_public(public))
-        if not np.allclose(self.to_public(matrices, n_components, d), public, rtol=1e-5, atol=0):
+        has_repeats = public.size > matrices.size
+        if has_repeats and not np.allclose(
+            self.to_public(matrices, n_components, d), public, rtol=1e-5, atol=0
+        ):
             structure = "equal" if self.layout.is_pooled else self.layout.name
             raise ValueError(f"'{name}' should hold {structure} matrices")
         result = self.factorize(matrices, d)
