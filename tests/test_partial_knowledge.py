@@ -51,7 +51,7 @@ class TestLabels:
             np.array([rows.mean(axis=0) for rows in classes]),
             np.array([np.cov(rows.T, bias=True) for rows in classes]),
         )
-        model = GaussianMixture(3).fit(X, labels=y)
+        model = GaussianMixture(3, shrinkage=0).fit(X, labels=y)
         naive.assert_fitted(model, qda)
         naive.assert_close(model.predict_proba(X), naive.e_step(X, qda)[1])
         assert model.converged_

@@ -47,7 +47,7 @@ def test_results_agree_with_the_winner(criterion):
     assert row["criterion"] == row[criterion]
     for name in ("bic", "aic", "icl"):
         assert row[name] == pytest.approx(getattr(best, name)(X.repeat(weights, axis=0)))
-    plain = GaussianMixture(**found.best_params_, random_state=0)
+    plain = GaussianMixture(**found.best_params_, shrinkage=0, random_state=0)
     assert best.get_params() == plain.get_params()
     for method in ("predict", "predict_proba", "score_samples", "score", "impute"):
         assert_array_equal(getattr(found, method)(X), getattr(best, method)(X))
@@ -82,7 +82,7 @@ def test_noise_has_one_component():
     X = np.random.default_rng(0).normal(size=(60, 10))
     found = MixtureSearch((1, 2, 5, 9), random_state=0).fit(X)
     assert found.best_params_["n_components"] == 1
-    assert found.results_["collapsed"][np.nanargmin(found.results_["bic"])]
+    assert found.results_["collapsed"][-1]
 
 
 @pytest.mark.parametrize("guard", [{"reg_covar": 1e-6}, {"penalty": 1e-6}])

@@ -20,6 +20,8 @@ from sklearn.preprocessing import StandardScaler
 
 from fastmix import BayesianGaussianMixture, GaussianMixture, compat
 from fastmix.data import chunks, disk, open_source
+from fastmix.fitting.starts import search
+from fastmix.fitting.starts.settings import SETTINGS
 
 from .large_data import CENTRES, assert_same_model, clusters, from_fixed_start
 
@@ -189,8 +191,8 @@ def test_a_small_memory_map_gives_compat_the_model_of_an_array(store, monkeypatc
 @pytest.mark.parametrize("start", ["auto", "k-means++"])
 def test_a_memory_map_is_never_copied(start, tmp_path, monkeypatch):
     monkeypatch.setattr(disk, "BATCH_VALUES", 1 << 16)
-    monkeypatch.setattr("fastmix.fitting.classic_starts._SAMPLE_ELEMENTS", 1 << 14)
-    monkeypatch.setattr("fastmix.fitting.search.plan._MOST_SAMPLE_VALUES", 1 << 16)
+    monkeypatch.setattr("fastmix.fitting.starts.classic._SAMPLE_ELEMENTS", 1 << 14)
+    monkeypatch.setattr(search, "__defaults__", (SETTINGS._replace(most_values=1 << 16),))
     np.save(tmp_path / "X.npy", np.tile(X, (400, 1)))
     mapped = np.load(tmp_path / "X.npy", mmap_mode="r")
     model = GaussianMixture(3, init_params=start, max_iter=2, random_state=0)

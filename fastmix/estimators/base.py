@@ -13,12 +13,10 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
 from ..data import Source
-from ..fitting.floor import auto_floor
 from ..fitting.loop import restarts
 from ..fitting.loop.em import Fit
 from ..kernels import Array, Engine, Gaussians, Rows, goals
 from ..model import Mixture, expectation
-from ..model.families import family_named
 from ..model.validation import as_weights, check_total_weight
 from . import export
 from .assignment import HANDED_OUT, Watched, forget_assignments, last_assigned
@@ -135,10 +133,6 @@ class FastMixture(export.ConvertsToOnnx, DensityMixin, Estimator, metaclass=abc.
                 f"n_components is {self.n_components}, but warm_start resumes a model of "
                 f"{len(self.weights_)}. Set warm_start=False to start afresh."
             )
-
-    def _default_floor(self, source: Source) -> Array:
-        is_scale_free = family_named(self.covariance_type).is_scale_free
-        return auto_floor(source, int(self.n_components), is_scale_free)
 
     def _options(self) -> restarts.Options:
         if self._resumes:

@@ -1,6 +1,5 @@
 """The variational Bayesian estimator."""
 
-import functools
 from collections.abc import Callable
 from typing import ClassVar, Literal, Self
 
@@ -12,7 +11,7 @@ from sklearn.mixture import BayesianGaussianMixture as SklearnBayesianGaussianMi
 from ..data import Source
 from ..fitting.loop import restarts
 from ..fitting.loop.em import Fit
-from ..fitting.starts import first_statistics
+from ..fitting.starts import Starter
 from ..fitting.variational import ConjugatePrior, Posterior, Variational, heaviest_first, priors
 from ..kernels import Array, Gaussians
 from ..model import Statistics
@@ -22,7 +21,7 @@ from ..model.validation import as_parameter, check_weights_are_counts
 from .attributes import read_mixture, remembered, write_mixture
 from .base import FastMixture
 from .fallback import or_sklearn
-from .options import safeguards
+from .options import ColumnMeasures, safeguards
 from .sklearn_private import CONSTRAINTS
 from .validation import AUTO, SHARED_CONSTRAINTS, Constraints, Data, is_auto
 
@@ -193,27 +192,22 @@ class BayesianGaussianMixture(FastMixture, SklearnBayesianGaussianMixture):
         check_weights_are_counts(
             source.total_weight, source.summary.n_rows, "BayesianGaussianMixture"
         )
-        default_floor = functools.cache(lambda: self._default_floor(source))
-        guards = safeguards(self, source.n_features, default_floor)
-        problem, ridge = (
-            (source, family, int(self.n_components), default_floor),
-            guards.floor + guards.ridge,
-        )
-        draw = functools.partial(first_statistics, self.init_params, *problem, rng)
-        ready: list[Statistics] = []
+        columns = ColumnMeasures(self, source)
+        guards = safeguards(self, source.n_features, columns.default_floor)
+        problem, ridge = (source, family, int(self.n_components)), guards.floor + guards.ridge
+        starter = Starter(*problem, self.init_params, columns.for_search, rng)
 
         def clusters() -> Statistics:
-            if not is_auto(self.init_params):  # a search of its own draws nothing from ``rng``
-                return first_statistics("auto", *problem, np.random.RandomState(0))
-            ready.append(draw())
-            return ready[0]
+            if is_auto(self.init_params):
+                return starter.first
+            return starter.searched(np.random.default_rng(0))  # which draws nothing from ``rng``
 
         learner = Variational(source, family, self._prior(source, family, ridge, clusters), ridge)
 
         def start() -> Posterior:
             if self._resumes:
                 return self._posterior()
-            statistics = ready.pop() if ready else draw()
+            statistics = starter.statistics()
             if is_auto(self.init_params):
                 statistics = heaviest_first(statistics)
             return learner.maximize(statistics, None)

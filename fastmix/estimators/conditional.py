@@ -83,8 +83,9 @@ class ConditionalMixture(MultiOutputMixin, RegressorMixin, Estimator):
     expert_penalty : float or "auto", default="auto"
         A ridge on the experts' slopes and noise, in standard units. "auto" is the variance of the
         noise that joint EM finds.
-    eigenvalue_floor : float, default=1e-6
-        The least variance of a gate or an expert in any direction, in standard units.
+    eigenvalue_floor : "auto" or float, default="auto"
+        The least variance of a gate or an expert in any direction, in standard units. "auto" is
+        1e-6, or more for a column on a grid, such as a flag or a count.
     n_init : int or "auto", default="auto"
         How many starts to try. "auto" is 10, or 1 for a single component.
     tol : float, default=1e-5
@@ -127,7 +128,7 @@ class ConditionalMixture(MultiOutputMixin, RegressorMixin, Estimator):
         "solver": [StrOptions({"lbfgs", "bound"})],
         "gate_penalty": [NOT_NEGATIVE],
         "expert_penalty": [AUTO, NOT_NEGATIVE],
-        "eigenvalue_floor": [Interval(Real, 0, 1, closed="right")],
+        "eigenvalue_floor": [StrOptions({"auto"}), Interval(Real, 0, 1, closed="right")],
         "n_init": [AUTO, COUNT],
         "tol": [NOT_NEGATIVE],
         "max_iter": [COUNT],
@@ -143,7 +144,7 @@ class ConditionalMixture(MultiOutputMixin, RegressorMixin, Estimator):
         solver: Solver = "lbfgs",
         gate_penalty: float = 10.0,
         expert_penalty: float | Literal["auto"] = "auto",
-        eigenvalue_floor: float = 1e-6,
+        eigenvalue_floor: float | Literal["auto"] = "auto",
         n_init: int | Literal["auto"] = "auto",
         tol: float = 1e-5,
         max_iter: int = 200,
@@ -173,7 +174,7 @@ class ConditionalMixture(MultiOutputMixin, RegressorMixin, Estimator):
             n_init if is_auto(self.n_init) else int(self.n_init),
             self.tol,
             self.max_iter,
-            float(self.eigenvalue_floor),
+            None if self.eigenvalue_floor == "auto" else float(self.eigenvalue_floor),
             float(self.gate_penalty),
             None if is_auto(self.expert_penalty) else float(self.expert_penalty),
         )

@@ -1,5 +1,6 @@
 """The maximum-likelihood estimator."""
 
+import dataclasses
 import functools
 from collections.abc import Mapping
 from numbers import Real
@@ -16,8 +17,9 @@ from ..fitting.loop import restarts
 from ..fitting.loop.em import Fit
 from ..fitting.loop.learner import MaximumLikelihood
 from ..fitting.online import Stream
-from ..fitting.starts import Given, first_mixture, first_statistics
-from ..kernels import Array, Engine, Gaussians, goals
+from ..fitting.shrinkage import shrinkage_prior
+from ..fitting.starts import Given, Starter, first_mixture, in_stable_order
+from ..kernels import Array, Engine, Gaussians, goals, quiet_blas
 from ..model import Mixture
 from ..model.families import FAMILIES, family_named
 from ..model.frozen import as_frozen, count_free_parameters
@@ -26,10 +28,10 @@ from ..model.sampling import Seed
 from ..model.validation import as_mixing_weights, as_parameter, check_weights_are_counts
 from .attributes import read_mixture, remembered, write_mixture
 from .fallback import or_sklearn
-from .options import DefaultFloor, safeguards
+from .options import ColumnMeasures, DefaultFloor, safeguards, shrinkage_strength
 from .sklearn_private import CONSTRAINTS, Interval, StrOptions
 from .streaming import Streaming
-from .validation import NOT_NEGATIVE, SHARED_CONSTRAINTS, Constraints, Data
+from .validation import AUTO, NOT_NEGATIVE, SHARED_CONSTRAINTS, Constraints, Data, is_auto
 
 
 class GaussianMixture(Streaming, SklearnGaussianMixture):
@@ -45,8 +47,12 @@ class GaussianMixture(Streaming, SklearnGaussianMixture):
         "full", "tied", "diag" or "spherical"; or "fixed_shape" or one of mclust's 14 codes, such
         as "VEV", whose ``covariances_`` have the shape (K, d, d).
     eigenvalue_floor : "auto", float or array-like of shape (d,), default="auto"
-        Each covariance is at least this diagonal matrix. "auto" is a small floor in each column's
+        Each covariance is at least this diagonal matrix. "auto" is each column's resolution, in its
         own units, and is off if ``reg_covar`` is given or ``penalty`` or ``min_scale`` is positive.
+    shrinkage : "auto" or float, default="auto"
+        The weight, in rows, with which each covariance is drawn toward the pooled one, or a tied
+        one toward its diagonal. "auto" is as much as the data call for, and 0 where every
+        component has plenty of rows. It is off with any safeguard of your own, and with ``tol=0``.
     penalty : float, optional
         Maximise the log-likelihood less ``penalty / 2`` times the summed traces of the precisions.
     reg_covar : float, optional
@@ -59,7 +65,7 @@ class GaussianMixture(Streaming, SklearnGaussianMixture):
         What becomes of a component that loses all its rows: it takes half of another, stays at
         weight 0, is removed, or ends the fit with a ValueError.
     init_params : str or array-like of shape (n,), default="auto"
-        "auto" searches a sample for a good optimum, whatever the columns' units. The others are
+        "auto" searches a sample for the groups, whatever the columns' units. The others are
         scikit-learn's "kmeans", "k-means++", "random" and "random_from_data", or a label per row.
     tol : "auto" or float, default="auto"
         "auto" stops when little is left to gain, and a number when one step gains less than it.
@@ -100,6 +106,8 @@ class GaussianMixture(Streaming, SklearnGaussianMixture):
         Of shape (d, d) if "tied", (K, d) if "diag", (K,) if "spherical", and else (K, d, d).
     eigenvalue_floor_ : ndarray of shape (d,)
         The floor that was used.
+    shrinkage_ : float
+        The weight that was used, in rows.
     floored_ : ndarray of bool of shape (K,)
         The components that ended on the floor or the scale bound.
     empty_ : ndarray of bool of shape (K,)
@@ -108,7 +116,7 @@ class GaussianMixture(Streaming, SklearnGaussianMixture):
     n_iter_ : int
         Iterations over all the rows.
     lower_bound_ : float
-        The mean log-likelihood, less any penalty, before the last M-step.
+        The mean log-likelihood, less any penalty or shrinkage term, before the last M-step.
     lower_bounds_ : list of float
         The same for each iteration.
     """
@@ -117,6 +125,7 @@ class GaussianMixture(Streaming, SklearnGaussianMixture):
         **CONSTRAINTS[SklearnGaussianMixture],
         **SHARED_CONSTRAINTS,
         "covariance_type": [StrOptions(set(FAMILIES))],
+        "shrinkage": [AUTO, NOT_NEGATIVE],
         "penalty": [NOT_NEGATIVE, None],
         "covariance_shape": ["array-like", None],
         "min_scale": [NOT_NEGATIVE, None],
@@ -132,6 +141,7 @@ class GaussianMixture(Streaming, SklearnGaussianMixture):
         *,
         covariance_type: str = "full",
         eigenvalue_floor: ArrayLike | Literal["auto"] = "auto",
+        shrinkage: float | Literal["auto"] = "auto",
         penalty: float | None = None,
         reg_covar: float | None = None,
         covariance_shape: ArrayLike | None = None,
@@ -171,6 +181,7 @@ class GaussianMixture(Streaming, SklearnGaussianMixture):
             verbose_interval=verbose_interval,
         )
         self.eigenvalue_floor = eigenvalue_floor
+        self.shrinkage = shrinkage
         self.penalty = penalty
         self.covariance_shape = covariance_shape
         self.min_scale = min_scale
@@ -256,31 +267,63 @@ class GaussianMixture(Streaming, SklearnGaussianMixture):
                 raise ValueError(f"frozen needs {name}_init, to give the values to hold.")
         return given
 
-    def _start(
+    def _starter(
         self,
         source: Source,
         maximizer: Maximizer,
-        default_floor: DefaultFloor,
+        columns: ColumnMeasures,
         rng: np.random.RandomState,
-    ) -> Mixture:
+    ) -> Starter:
+        means = None if self._resumes else self._given(maximizer, source.n_features).means
+        problem = source, maximizer.family, int(self.n_components)
+        return Starter(*problem, self.init_params, columns.for_search, rng, means)
+
+    @property
+    def _has_whole_start(self) -> bool:
+        given = self.weights_init, self.means_init, self.precisions_init
+        return self._resumes or all(part is not None for part in given)
+
+    def _start(self, starter: Starter, maximizer: Maximizer) -> Mixture:
         if self._resumes:
             return read_mixture(self, need_covariances=True)
-        given, statistics = self._given(maximizer, source.n_features), None
-        if any(part is None for part in given):
-            problem = source, maximizer.family, int(self.n_components)
-            statistics = first_statistics(
-                self.init_params, *problem, default_floor, rng, given.means
-            )
+        given = self._given(maximizer, starter.source.n_features)
+        statistics = None if self._has_whole_start else starter.statistics()
         return first_mixture(statistics, given, maximizer)
 
+    def _shrunk(self, starter: Starter, maximizer: Maximizer) -> tuple[Array, Maximizer]:
+        """The strength of shrinkage, and the M-step with it."""
+        summary, strength = starter.source.summary, shrinkage_strength(self)
+        if strength == 0:
+            return np.zeros(np.shape(summary.n_rows)), maximizer
+        preview = starter.preview(
+            self._start(starter, maximizer) if self._has_whole_start else None
+        )
+        strengths, prior = shrinkage_prior(
+            maximizer.family, summary, *preview, lambda: starter.columns().floor, strength
+        )
+        prior = prior.plus(maximizer.prior) if prior else maximizer.prior
+        return strengths, dataclasses.replace(maximizer, prior=prior)
+
+    def _has_free_order(self, source: Source) -> bool:
+        """Whether the default start numbered the components, and no option refers to them."""
+        own = self.weights_init, self.means_init, self.precisions_init, self.covariance_shape
+        is_free = all(part is None for part in own) and not (self._resumes or source.is_labelled)
+        return is_free and is_auto(self.init_params)
+
     def _learn(self, source: Source, rng: np.random.RandomState) -> Fit:
-        default_floor = functools.cache(lambda: self._default_floor(source))
+        columns = ColumnMeasures(self, source)
         n_components = len(self.weights_) if self._resumes else int(self.n_components)
-        maximizer = self._maximizer(default_floor, n_components, source.n_features)
-        start = functools.partial(self._start, source, maximizer, default_floor, rng)
+        maximizer = self._maximizer(columns.default_floor, n_components, source.n_features)
+        starter = self._starter(source, maximizer, columns, rng)
+        with quiet_blas(source.n_features):
+            strength, maximizer = self._shrunk(starter, maximizer)
+        start = functools.partial(self._start, starter, maximizer)
         fit = restarts.fit(
             MaximumLikelihood(source, maximizer), start, self._options(), self._reporter()
         )
+        if self._has_free_order(source):
+            fit = in_stable_order(fit, source.summary, starter.columns().floor)
+        self.shrinkage_ = float(strength)
         self._write(fit.model, maximizer, source.is_float32)
         self._stream = Stream(source.summary.n_rows, source.total_weight)
         return fit

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import warnings
 from collections.abc import Iterable
 from numbers import Integral, Real
 from typing import Any, ClassVar, Literal, Self
@@ -16,8 +17,8 @@ from tqdm import tqdm
 from ..data import Source
 from ..fitting.candidates import Candidate
 from ..fitting.criteria import CRITERIA, INFORMATION_CRITERIA
-from ..fitting.floor import auto_floor
 from ..fitting.selection import Selection, hold_out, ranked
+from ..fitting.starts import in_stable_order
 from ..kernels import Array, Engine, quiet_blas
 from ..model import Mixture
 from ..model.families import CODES, FAMILIES, Family
@@ -28,7 +29,7 @@ from .attributes import write_mixture
 from .base import Estimator
 from .export import ConvertsToOnnx
 from .gaussian import GaussianMixture
-from .options import DefaultFloor, loop_options, safeguards
+from .options import ColumnMeasures, DefaultFloor, loop_options, safeguards, shrinkage_strength
 from .progress import progress_bar
 from .sklearn_private import Interval, StrOptions
 from .validation import COUNT, Constraints, Data, check_size, open_rows, validating
@@ -79,6 +80,15 @@ def _table(candidates: list[Candidate], order: list[Candidate], criterion: str) 
         "n_rows_fitted": np.array([c.n_rows if c.fit else 0 for c in candidates]),
         "error": ["" if c.fit else c.error for c in candidates],
     }
+
+
+def _warn_if_largest(winner: Candidate, candidates: list[Candidate]) -> None:
+    if candidates[0].n_components < winner.n_components == candidates[-1].n_components:
+        warnings.warn(
+            f"The best number of components, {winner.n_components}, is the largest that was tried. "
+            "Add larger ones to n_components.",
+            stacklevel=4,
+        )
 
 
 class MixtureSearch(ConvertsToOnnx, DensityMixin, Estimator):
@@ -170,31 +180,34 @@ class MixtureSearch(ConvertsToOnnx, DensityMixin, Estimator):
 
     def _selection(self, source: Source, report: Any) -> Selection:
         counts, d = _as_counts(self.n_components), source.n_features
-        floor = functools.cache(functools.partial(auto_floor, source, counts[-1]))
+        columns = ColumnMeasures(self, source)
         families = [FAMILIES[name] for name in _as_names(self.covariance_types, d)]
         maximizers = [
-            self._maximizer(family, d, functools.partial(floor, family.is_scale_free))
+            self._maximizer(family, d, functools.partial(columns.default_floor, family.name))
             for family in families
         ]
         candidates = [Candidate(maximizer, K) for K in counts for maximizer in maximizers]
-        rng, parts = generator(check_random_state(self.random_state)), (source, source)
+        rng, training, judge = generator(check_random_state(self.random_state)), source, source
         if self.criterion == "heldout":
-            parts = hold_out(source, self.validation_fraction or 0.25, rng)
-        options = loop_options(self)
-        return Selection(candidates, self.criterion, *parts, floor(True), options, rng, report)
+            training, judge = hold_out(source, self.validation_fraction or 0.25, rng)
+        shrinks = self.criterion == "heldout" and shrinkage_strength(self) is None
+        measured, options = columns.for_search(max(counts)), loop_options(self)
+        problem = candidates, self.criterion, training, judge
+        return Selection(*problem, measured, shrinks, options, rng, report)
 
     def _refit(
-        self, winner: Candidate, X: Data, sample_weight: ArrayLike | None
+        self, winner: Candidate, start: Mixture, X: Data, sample_weight: ArrayLike | None
     ) -> GaussianMixture:
         """An estimator that has resumed from the winner, and whose options are the plain ones."""
         options = {name: getattr(self, name) for name in _PASSED_ON}
+        options["shrinkage"] = "auto" if self.criterion == "heldout" else 0
         estimator = GaussianMixture(
             winner.n_components, covariance_type=winner.family.name, **options
         )
         plain = estimator.get_params()
-        write_mixture(estimator, winner.mixture, np.float64)
+        write_mixture(estimator, start, np.float64)
         estimator.converged_, estimator.lower_bound_ = False, -math.inf
-        estimator.set_params(warm_start=True, eigenvalue_floor=winner.maximizer.safeguards.floor)
+        estimator.set_params(warm_start=True)
         return estimator.fit(X, sample_weight=sample_weight).set_params(**plain)
 
     @validating
@@ -228,7 +241,9 @@ class MixtureSearch(ConvertsToOnnx, DensityMixin, Estimator):
             bar.total = len(selection.feasible)
             winner = selection.run()
         candidates, order = selection.candidates, ranked(selection.candidates)
-        best = self._refit(winner, X, sample_weight)
+        assert winner.fit is not None
+        start = in_stable_order(winner.fit, source.summary, selection.columns.floor).model
+        best = self._refit(winner, start, X, sample_weight)
         if self.criterion != "heldout":  # so that the table agrees with the estimator
             selection.rescore(winner, best.mixture_)
         self.best_estimator_, self.best_index_ = best, candidates.index(winner)
@@ -237,6 +252,7 @@ class MixtureSearch(ConvertsToOnnx, DensityMixin, Estimator):
             "covariance_type": winner.family.name,
         }
         self.results_ = _table(candidates, order, self.criterion)
+        _warn_if_largest(winner, candidates)
         return self
 
     @property

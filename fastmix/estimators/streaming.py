@@ -14,6 +14,7 @@ from ..kernels import Array, quiet_blas
 from .attributes import checksum, read_mixture
 from .base import FastMixture
 from .fallback import reason_to_fall_back, refusal
+from .options import ColumnMeasures
 from .validation import Data, all_or_nothing, validating
 
 
@@ -79,10 +80,10 @@ class Streaming(FastMixture):
                 self._update(source, is_first)
         return self
 
-    def _stream_floor(self, source: Source) -> Array:
+    def _stream_floor(self, columns: ColumnMeasures) -> Array:
         """The floor that the model has had so far, since one batch may be a single row."""
         floor = getattr(self, "eigenvalue_floor_", None)
-        return floor if floor is not None and floor.all() else self._default_floor(source)
+        return floor if floor is not None and floor.all() else columns.default_floor()
 
     def _update(self, source: Source, is_first: bool) -> None:
         if is_first and self.n_init > 1:
@@ -92,11 +93,15 @@ class Streaming(FastMixture):
             )
         if is_first:
             self._check(source)
-        floor = functools.cache(functools.partial(self._stream_floor, source))
+        columns = ColumnMeasures(self, source)
+        floor = functools.partial(self._stream_floor, columns)
         n_components = int(self.n_components) if is_first else len(self.weights_)
         maximizer = self._maximizer(floor, n_components, source.n_features)
         if is_first:
-            mixture = self._start(source, maximizer, floor, check_random_state(self.random_state))
+            starter = self._starter(
+                source, maximizer, columns, check_random_state(self.random_state)
+            )
+            mixture = self._start(starter, maximizer)
         else:
             mixture = read_mixture(self, need_covariances=True)
         with quiet_blas(source.n_features):

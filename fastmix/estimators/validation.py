@@ -15,7 +15,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
 from ..data import Source, open_source
-from ..fitting.classic_starts import CLASSIC_STARTS
+from ..fitting.starts import CLASSIC_STARTS
 from ..model.families import family_named
 from ..model.names import check_names, names_of, names_of_row
 from ..model.validation import check_model_size

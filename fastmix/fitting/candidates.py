@@ -8,22 +8,26 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from ..data import InMemory, Source
+from ..data.summary import Summary
 from ..kernels import (
     FULL,
     Array,
 )
-from ..model import Mixture, Statistics
+from ..model import Mixture, Statistics, batch
 from ..model.expectation import expect
 from ..model.families import Family, family_named
 from ..model.frozen import count_free_parameters
 from ..model.maximization import Maximizer, find_empty
-from ..model.splitting import reseed, split_off
+from ..model.splitting import reseed
 from . import criteria
-from .collapse import Yardstick
+from .collapse import widened
+from .floor import Columns
 from .loop import restarts
 from .loop.em import Fit
 from .loop.learner import MaximumLikelihood
-from .search import search
+from .shrinkage import shrinkage_prior
+from .starts import search
+from .starts.growth import split_at_random
 
 #: What ends one candidate and not the search. LinAlgError is a ValueError.
 FAILURES = (ValueError, MemoryError)
@@ -76,41 +80,45 @@ class Pool:
     """The rows on which all candidates are first fitted, and the sources of their starts."""
 
     sample: InMemory
-    #: How many rows it was made from, before repeats became weights.
+    #: How many rows were drawn, besides those of the tail.
     n_rows: int
-    #: The default floor of each column.
-    floor: Array
+    summary: Summary  # of all the rows
+    columns: Columns
     options: restarts.Options
     rng: np.random.Generator
 
-    def __post_init__(self) -> None:
-        self._yardstick = Yardstick(self.sample.rows, self.floor)
+    def widened(self, mixture: Mixture) -> Mixture | None:
+        summary, floor = self.summary, self.columns.wide_floor
+        return widened(mixture, summary.effective_size, summary.variances, floor)
 
-    def widened(self, candidate: Candidate, mixture: Mixture) -> Mixture | None:
-        return self._yardstick.widened(mixture, candidate.maximizer)
+    def shrink(self, candidate: Candidate, clusters: Statistics) -> None:
+        shares = clusters.counts / clusters.counts.sum()
+        _, prior = shrinkage_prior(
+            candidate.family, self.summary, shares, lambda: clusters, lambda: self.columns.floor
+        )
+        candidate.maximizer = dataclasses.replace(candidate.maximizer, prior=prior)
 
     def searched(self, family: Family, n_components: int) -> Iterator[Statistics]:
         """New starts, as GaussianMixture finds them."""
-        floor = self.floor if family.is_scale_free else np.full_like(self.floor, self.floor.min())
         for _ in range(self.options.n_init):
-            yield search(self.sample, family, n_components, floor, self.rng)
+            yield search(self.sample, family.layout, n_components, self.columns, self.rng)
 
     def lent(self, lender: Candidate, family: Family) -> Statistics:
         """A fit's own clusters as a start for any family."""
         gaussians = lender.mixture.density
         if family.layout.kind != gaussians.layout.kind:
             gaussians = gaussians.as_full()
-        return expect(self.sample, gaussians, floor=self.floor)
+        return expect(self.sample, gaussians, floor=self.columns.floor)
 
     def grown(self, smaller: Candidate, n_components: int) -> Statistics:
         """A smaller fit with components split in two, drawn by their weights."""
-        now = self.lent(smaller, smaller.family)
-        while (K := len(now.counts)) < n_components:
-            now = split_off(now, self.rng.choice(K, 1, p=now.counts / now.counts.sum()))
-        return now
+        now = batch.take(self.lent(smaller, smaller.family), None)
+        while now.counts.shape[-1] < n_components:
+            now = split_at_random(now, 1, self.rng)
+        return batch.take(now, 0)
 
     def _merit(self, candidate: Candidate, fit: Fit[Mixture]) -> float:
-        wide = self.widened(candidate, fit.model)
+        wide = self.widened(fit.model)
         if wide is None:
             return float(fit.objective)
         (totals,) = criteria.totals(self.sample, [wide])
@@ -125,7 +133,7 @@ class Pool:
         is_empty, rough = find_empty(start.counts), None
         start = reseed(start, is_empty, ~is_empty)
         if candidate.family.layout is FULL:  # spares an iterative M-step from converging
-            guards = candidate.maximizer.safeguards._replace(floor=self.floor)
+            guards = candidate.maximizer.safeguards._replace(floor=self.columns.floor)
             rough = Maximizer(family_named("full"), guards, candidate.maximizer.prior)(start)
         return candidate.maximizer(start, rough)
 
@@ -137,7 +145,7 @@ class Pool:
     def _finish(self, candidate: Candidate, trial: Fit[Mixture]) -> Fit[Mixture]:
         left = self.options.max_iter - len(trial.objectives)
         # With more parameters than rows, EM creeps on down to the floor, which earns no credit.
-        is_hopeless = candidate.n_parameters > self.n_rows and self.widened(candidate, trial.model)
+        is_hopeless = candidate.n_parameters > self.n_rows and self.widened(trial.model)
         if trial.converged or not left or is_hopeless:
             return trial
         rest = self.options._replace(max_iter=left, n_init=1)

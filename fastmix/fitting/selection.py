@@ -14,18 +14,16 @@ import numpy as np
 from ..data import InMemory, Source
 from ..kernels import (
     Array,
-    Safeguards,
 )
 from ..model import Mixture, Statistics
 from ..model.families import Family, family_named
-from ..model.maximization import Maximizer
 from ..model.validation import check_model_size
 from . import criteria
 from .candidates import Candidate, Pool
+from .floor import Columns
 from .loop import restarts
 from .loop.stopping import auto_tolerance
-from .search import search
-from .search.sample import Tail, Units, distinct
+from .starts.search import sample_with_tail
 
 # The sample has this many rows for each parameter of the largest candidate, within these bounds.
 _ROWS_PER_PARAMETER, _LEAST_SAMPLE, _MOST_SAMPLE = 20, 4096, 65536
@@ -36,6 +34,8 @@ _FINALISTS = 6
 _CLOSEST, _SETTLING_STEPS = 3, 50
 # Criteria this close are a tie, which goes to the simpler candidate or the earlier.
 _TIE = 1e-9
+# A fit has not collapsed if widening it changes its criterion by less than this.
+_LEAST_HANDICAP = 1.0
 
 
 def hold_out(source: Source, fraction: float, rng: np.random.Generator) -> tuple[Source, Source]:
@@ -62,22 +62,10 @@ def _freest(candidates: Sequence[Candidate]) -> Family:
     return family_named("diag" if all(c.family.layout.is_diagonal for c in candidates) else "full")
 
 
-def _sample_of(
-    source: Source, candidates: Sequence[Candidate], floor: Array, rng: np.random.Generator
-) -> tuple[InMemory, int]:
-    """Rows that stand for all, with enough unusual ones to show a rare cluster, and how many."""
+def _sample_size(source: Source, candidates: Sequence[Candidate]) -> int:
     wanted = _ROWS_PER_PARAMETER * max(c.n_parameters for c in candidates)
-    size = min(max(wanted, _LEAST_SAMPLE), _MOST_SAMPLE)
-    if source.summary.n_rows <= 2 * size:
-        rows = source.sample(2 * size, rng)
-        rows = distinct(rows, Units.of(rows, floor, True))
-        return InMemory(rows, engine=source.engine), source.summary.n_rows
-    uniform, family = InMemory(source.sample(size, rng), engine=source.engine), _freest(candidates)
-    start = search(uniform, family, candidates[-1].n_components, floor, rng, effort=0.0)
-    guards = Safeguards.none(len(floor))._replace(floor=floor)
-    rough = Maximizer(family, guards, on_empty="reseed")(start)
-    tail = Tail.find(source, uniform.rows, rough.density, int(rng.integers(2**31)))
-    return tail.mixed_into(uniform.rows, source.engine), size
+    size, n_rows = min(max(wanted, _LEAST_SAMPLE), _MOST_SAMPLE), source.summary.n_rows
+    return n_rows if n_rows <= 2 * size else size
 
 
 def _is_past_the_turn(candidate: Candidate, refined: list[Candidate]) -> bool:
@@ -96,7 +84,9 @@ class Selection:
     source: Source
     #: The rows on which to score: `source` again, or held-out rows.
     judge: Source
-    floor: Array
+    columns: Columns
+    #: Whether covariances are shrunk as far as the data call for.
+    shrinks: bool
     options: restarts.Options
     rng: np.random.Generator
     #: Called with the name of the stage and a candidate, when that has been worked on.
@@ -105,8 +95,10 @@ class Selection:
     def __post_init__(self) -> None:
         self.feasible = list(filter(self._is_feasible, self.candidates))
         self._check_any(self.feasible)
-        sample, n_rows = _sample_of(self.source, self.feasible, self.floor, self.rng)
-        self.pool = Pool(sample, n_rows, self.floor, self.options, self.rng)
+        n_rows, largest = _sample_size(self.source, self.feasible), self.feasible[-1].n_components
+        problem = self.source, _freest(self.feasible).layout, largest
+        sample = sample_with_tail(*problem, self.columns, n_rows, self.rng)
+        self.pool = Pool(sample, n_rows, self.source.summary, self.columns, self.options, self.rng)
 
     def run(self) -> Candidate:
         """Returns the winner."""
@@ -124,15 +116,16 @@ class Selection:
 
     def score(self, candidates: Sequence[Candidate], source: Source) -> None:
         """Set the scores of these fitted candidates, from one read of the rows."""
-        wide = {c: mixture for c in candidates if (mixture := self.pool.widened(c, c.mixture))}
+        wide = {c: mixture for c in candidates if (mixture := self.pool.widened(c.mixture))}
         found = criteria.totals(source, [c.mixture for c in candidates] + list(wide.values()))
         handicapped = dict(zip(wide, found[len(candidates) :]))
         for candidate, totals in zip(candidates, found):
             n_free = candidate.n_parameters
             candidate.scores = criteria.scores(n_free, totals)
             fair = criteria.scores(n_free, handicapped.get(candidate, totals))
-            candidate.value = float(max(fair[self.criterion], candidate.scores[self.criterion]))
-            candidate.is_collapsed = candidate in wide
+            plain, handicapped_value = candidate.scores[self.criterion], fair[self.criterion]
+            candidate.is_collapsed = bool(handicapped_value > plain + _LEAST_HANDICAP)
+            candidate.value = float(handicapped_value if candidate.is_collapsed else plain)
 
     def rescore(self, candidate: Candidate, mixture: Mixture) -> None:
         """Score a later state of a candidate's fit."""
@@ -173,6 +166,8 @@ class Selection:
         K = level[0].n_components
         shared = list(self.pool.searched(_freest(level), K))
         for candidate in level:
+            if self.shrinks:
+                self.pool.shrink(candidate, shared[0])
             starts = itertools.chain(shared, self._borrowed(candidate, 1 if K > 1 else 0))
             self._improve(candidate, starts, "fitting")
 

@@ -167,14 +167,18 @@ class Mixture(Value):
         return Gaussians(layout, constants, self.means, factored.factors, self.weights)
 
     def select(self, components: Array) -> "Mixture":
-        """Some components of one problem, by mask or by number, with their weights as they are.
+        """Some components, by mask or by number, with their weights as they are.
+
+        In a batch, numbers of shape (P, K') choose for each problem apart.
 
         :meta private:
         """
-        factored = self.factored
+        factored, index = self.factored, (components,)
+        if components.ndim == 2:
+            index = np.arange(len(components))[:, None], components  # type: ignore[assignment]
         if not self.family.layout.is_pooled:
-            factored = Covariances._make(part[components] for part in factored)
-        weights, means, empty = (a[components] for a in (self.weights, self.means, self.empty))
+            factored = Covariances._make(part[index] for part in factored)
+        weights, means, empty = (a[index] for a in (self.weights, self.means, self.empty))
         return Mixture.of(self.family.select(components), weights, means, factored, empty)
 
     def _rows(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> Rows:

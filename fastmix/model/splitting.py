@@ -9,20 +9,24 @@ from .statistics import Statistics
 _HALF_MEAN = 0.8
 
 
-def _overall_scales(statistics: Statistics) -> Array:
+def overall_scales(statistics: Statistics) -> Array:
+    """Each column's standard deviation over all the components, but for a common factor."""
     overall = statistics.within + statistics.between
-    scales = np.sqrt(np.abs(overall if overall.ndim == 1 else overall.diagonal()))
+    scales = np.sqrt(
+        np.abs(overall if statistics.layout.is_diagonal else overall.diagonal(0, -2, -1))
+    )
     return np.where(scales > 0, scales, 1.0)
 
 
 def _longest_axes(layout: Layout, covariances: Array, scales: Array) -> Array:
     """One standard deviation along the longest axis of each covariance, in units of ``scales``."""
+    scales = scales[..., None, :]
     if layout.is_diagonal:
         variances = layout.diagonals(covariances)
-        widest = (variances / scales**2).argmax(axis=1)
-        return np.sqrt(np.abs(variances)) * (np.arange(len(scales)) == widest[:, None])
-    values, vectors = np.linalg.eigh(covariances / np.outer(scales, scales))
-    return np.sqrt(np.abs(values[:, -1:])) * vectors[:, :, -1] * scales
+        widest = (variances / scales**2).argmax(axis=-1, keepdims=True)
+        return np.sqrt(np.abs(variances)) * (np.arange(scales.shape[-1]) == widest)
+    values, vectors = np.linalg.eigh(covariances / scales[..., None] / scales[..., None, :])
+    return np.sqrt(np.abs(values[..., -1:])) * vectors[..., -1] * scales
 
 
 def without_pooled_scatter(statistics: Statistics) -> Statistics:
@@ -44,20 +48,24 @@ def joined(first: Statistics, second: Statistics) -> Statistics:
 
 
 def split_off(statistics: Statistics, donors: Array, scales: Array | None = None) -> Statistics:
-    """Cut each donor across its longest axis. One half stays in place, and the other goes last."""
-    layout, halves = statistics.layout, statistics.select(donors).scaled(0.5)
+    """Cut each donor across its longest axis. One half stays in place, and the other goes last.
+
+    In a batch, ``donors`` has a line of numbers for each problem.
+    """
+    layout, chosen = statistics.layout, statistics.select(donors)
     counts, means, scatter = (
         a.copy() for a in (statistics.counts, statistics.means, statistics.matrices)
     )
-    scales = _overall_scales(statistics) if scales is None else scales
-    axes = _longest_axes(layout, layout.take(statistics.covariances, donors), scales)
-    steps = np.broadcast_to(_HALF_MEAN * axes, halves.means.shape)
+    scales = overall_scales(statistics) if scales is None else scales
+    axes = _longest_axes(layout, (statistics if layout.is_pooled else chosen).covariances, scales)
+    steps, halves = np.broadcast_to(_HALF_MEAN * axes, chosen.means.shape), chosen.scaled(0.5)
     explained = layout.outer(halves.counts, steps)
-    counts[donors], means[donors] = halves.counts, halves.means + steps
+    index = donors if donors.ndim == 1 else (np.arange(len(donors))[:, None], donors)
+    counts[index], means[index] = halves.counts, halves.means + steps
     if layout.is_pooled:
         new_scatter = -2 * explained
     else:
-        new_scatter = scatter[donors] = halves.matrices - explained
+        new_scatter = scatter[index] = halves.matrices - explained
     others = Statistics.of(layout, halves.counts, halves.means - steps, new_scatter)
     return joined(Statistics.of(layout, counts, means, scatter), others)
 

@@ -291,12 +291,14 @@ class Statistics(Value):
             self.layout, self.counts[index], self.means[*index, everything], matrices
         )
 
-    def scaled(self, factor: float) -> "Statistics":
+    def scaled(self, factor: Array | float) -> "Statistics":
         """The statistics of the same rows with their weights multiplied by ``factor``.
 
         :meta private:
         """
-        return Statistics.of(self.layout, self.counts * factor, self.means, self.matrices * factor)
+        each = np.asarray(factor)[..., None]  # one, or one for each problem
+        scatter = self.matrices * each[..., None, None]
+        return Statistics.of(self.layout, self.counts * each, self.means, scatter)
 
     def __add__(self, other: "Statistics") -> "Statistics":
         if not isinstance(other, Statistics):

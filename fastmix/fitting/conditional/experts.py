@@ -14,13 +14,13 @@ from .problem import Problem
 _IDLE_SHARE = 1e-10
 
 
-def _divided(cross: Array, scatter: Array) -> Array:
+def divided(cross: Array, scatter: Array, least: float = 0.0) -> Array:
     """``cross`` times the pseudo-inverse, which collinear inputs need when there is no ridge.
 
     The inverse is applied in factors, since forming it would lose the well-determined directions.
     """
     values, axes = np.linalg.eigh(scatter)
-    values = np.where(values > 1e-14 * values[:, -1:], values, np.inf)
+    values = np.where(values > 1e-14 * values[:, -1:] + least, values, np.inf)
     return cross @ axes / values[:, None] @ transposed(axes)
 
 
@@ -31,10 +31,10 @@ def update_experts(problem: Problem, posterior: Statistics, old: Experts) -> Exp
     is_live = posterior.counts > _IDLE_SHARE * problem.total_weight
     live = posterior.select(is_live)
     scatter = live.matrices + np.diag([eta] * d + [kappa] * k)
-    slopes = _divided(scatter[:, d:, :d], scatter[:, :d, :d])
+    slopes = divided(scatter[:, d:, :d], scatter[:, :d, :d])
     residual = np.concatenate([-slopes, np.broadcast_to(np.eye(k), (len(slopes), k, k))], axis=2)
     noise = residual @ scatter @ transposed(residual) / live.counts[:, None, None]
-    fresh = times(residual, live.means), slopes, problem.floored_factors(noise)
+    fresh = times(residual, live.means), slopes, problem.floored_factors(noise, of_experts=True)
     experts = Experts._make(part.copy() for part in old)
     for part, values in zip(experts, fresh):
         part[is_live] = values

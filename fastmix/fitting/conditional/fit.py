@@ -1,8 +1,7 @@
 """Whole fits: several starts on a sample of the rows, and the best of them finished on all."""
 
 import dataclasses
-import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,13 +13,13 @@ from ...kernels import (
 )
 from ...model import Mixture
 from ...model.conditional import Conditional, Experts, covariances_of
-from ...model.families import family_named
 from ...model.maximization import Maximizer, as_safeguards
 from ...model.sampling import generator
-from ..floor import auto_floor
+from ..floor import Columns, measure_columns
 from ..loop import Fit, Trace, restarts
 from ..loop.learner import MaximumLikelihood
-from ..starts import Given, first_mixture, first_statistics
+from ..starts import Given, Starter, first_mixture
+from .joint import GateAndExpert
 from .learner import Iterate, Solver, converge
 from .pairs import Pairs
 from .passes import Passes, Units, conditioned
@@ -29,6 +28,7 @@ from .problem import Penalties, Problem, State
 _LEAST_SAMPLE, _ROWS_PER_PARAMETER = 4096, 10
 # Starts are compared once they gain less than this in an iteration, or have had this many.
 _PILOT_TOL, _PILOT_ITERATIONS = 1e-4, 30
+_LEAST_FLOOR = 1e-6  # in standard units
 # A component that joint EM left empty gets an amplitude as good as 0, but with a finite log.
 _LEAST_LOG_AMPLITUDE = -1e4
 
@@ -39,7 +39,7 @@ class Settings(NamedTuple):
     n_init: int
     tol: float
     max_iter: int
-    floor: float  # in standard units
+    floor: float | None  # in standard units; None follows the resolution of each column
     gate_penalty: float
     expert_penalty: float | None  # None follows the noise
 
@@ -58,31 +58,39 @@ def _sample_size(pairs: Pairs, n_components: int) -> int:
     return max(_LEAST_SAMPLE, _ROWS_PER_PARAMETER * n_parameters)
 
 
-def _pilot_passes(pairs: Pairs, n_components: int, rng: np.random.Generator) -> Passes:
-    """Passes over a sample, on which starts are tried."""
-    sample = pairs.distinct_sample(_sample_size(pairs, n_components), rng)
-    return Passes(sample, Units.of(pairs, sample.table))
+class _Pilot(NamedTuple):
+    """A sample on which starts are tried, and what a fit learns of the columns."""
 
+    passes: Passes
+    columns: Columns
+    floor: Array  # in standard units
 
-def _joint_maximizer(passes: Passes, settings: Settings) -> Maximizer:
-    scales, engine = passes.units.scales, passes.pairs.engine
-    safeguards = as_safeguards(len(scales), settings.floor * scales**2)
-    full = family_named("full")
-    return Maximizer(full, safeguards, on_empty="reseed", engine=engine)
+    @classmethod
+    def of(cls, pairs: Pairs, settings: Settings, rng: np.random.Generator) -> "_Pilot":
+        sample = pairs.distinct_sample(_sample_size(pairs, settings.n_components), rng)
+        columns = measure_columns(pairs)
+        units = Units.of(pairs, columns)
+        floor = np.full(pairs.n_features, settings.floor or _LEAST_FLOOR)
+        if settings.floor is None:
+            floor = np.maximum(floor, np.where(columns.is_dead, 0, columns.floor / units.scales**2))
+        return cls(Passes(sample, units), columns.at_least(floor * units.scales**2), floor)
 
+    @property
+    def maximizer(self) -> Maximizer:
+        pairs, scales = self.passes.pairs, self.passes.units.scales
+        family = GateAndExpert(n_inputs=pairs.inputs.n_features)
+        safeguards = as_safeguards(len(scales), self.floor * scales**2)
+        return Maximizer(family, safeguards, on_empty="reseed", engine=pairs.engine)
 
-def _joint_em(
-    sample: Pairs, maximizer: Maximizer, n_components: int, n_init: int, rng: Any
-) -> Mixture:
-    floor = functools.partial(auto_floor, sample, n_components, True)
+    def joint_em(self, n_components: int, n_init: int, rng: np.random.RandomState) -> Mixture:
+        sample, maximizer = self.passes.pairs, self.maximizer
+        starter = Starter(sample, maximizer.family, n_components, "auto", lambda: self.columns, rng)
 
-    def start() -> Mixture:
-        statistics = first_statistics("auto", sample, maximizer.family, n_components, floor, rng)
-        return first_mixture(statistics, Given(), maximizer)
+        def start() -> Mixture:
+            return first_mixture(starter.statistics(), Given(), maximizer)
 
-    return restarts.fit(
-        MaximumLikelihood(sample, maximizer), start, restarts.Options(n_init=n_init)
-    ).model
+        options = restarts.Options(n_init=n_init)
+        return restarts.fit(MaximumLikelihood(sample, maximizer), start, options).model
 
 
 def _finite(mixture: Mixture) -> Gaussians:
@@ -93,11 +101,10 @@ def _finite(mixture: Mixture) -> Gaussians:
 
 def fit_joint(pairs: Pairs, settings: Settings, rng: np.random.RandomState) -> Result:
     """EM for the density of (x, y), conditioned. The objectives are joint log-likelihoods."""
-    sample = _pilot_passes(pairs, settings.n_components, generator(rng))
-    maximizer = _joint_maximizer(sample, settings)
-    start = _joint_em(sample.pairs, maximizer, settings.n_components, settings.n_init, rng)
+    pilot = _Pilot.of(pairs, settings, generator(rng))
+    start = pilot.joint_em(settings.n_components, settings.n_init, rng)
     options = restarts.Options(settings.tol, settings.max_iter)
-    fit = restarts.fit(MaximumLikelihood(pairs, maximizer), lambda: start, options)
+    fit = restarts.fit(MaximumLikelihood(pairs, pilot.maximizer), lambda: start, options)
     model = conditioned(_finite(fit.model), pairs.inputs.n_features)
     return Result(model, fit.objectives.tolist(), bool(fit.converged), bool(fit.fell))
 
@@ -128,19 +135,19 @@ def _penalties(pairs: Pairs, settings: Settings, weights: Array, experts: Expert
 
 
 def _best_start(
-    passes: Passes, starts: list[Conditional], penalties: Penalties, settings: Settings
+    pilot: _Pilot, starts: list[Conditional], penalties: Penalties, settings: Settings
 ) -> tuple[Problem, State]:
     """The best by likelihood alone, since each start has a penalty of its own."""
     tol, max_iter = max(settings.tol, _PILOT_TOL), min(settings.max_iter, _PILOT_ITERATIONS)
 
-    def pilot(start: Conditional) -> tuple[Problem, State]:
-        problem = Problem(passes, start.gates, penalties, settings.floor)
+    def attempt(start: Conditional) -> tuple[Problem, State]:
+        problem = Problem(pilot.passes, start.gates, penalties, pilot.floor)
         state = problem.evaluate(start)
         if len(starts) > 1:
             state = converge(problem, state, settings.solver, tol, Trace(max_iter)).model.state
         return problem, state
 
-    return max(map(pilot, starts), key=lambda found: found[1].log_likelihood)
+    return max(map(attempt, starts), key=lambda found: found[1].log_likelihood)
 
 
 def _in_raw_units(fit: Fit[Iterate], units: Units) -> Result:
@@ -153,14 +160,13 @@ def _in_raw_units(fit: Fit[Iterate], units: Units) -> Result:
 def fit_conditional(pairs: Pairs, settings: Settings, rng: np.random.RandomState) -> Result:
     """CEM from joint EM and from ``n_init - 1`` random starts."""
     n_components, draws = settings.n_components, generator(rng)
-    sample = _pilot_passes(pairs, n_components, draws)
-    units = sample.units
-    mixture = _joint_em(sample.pairs, _joint_maximizer(sample, settings), n_components, 1, rng)
+    pilot = _Pilot.of(pairs, settings, draws)
+    sample, units, mixture = pilot.passes, pilot.passes.units, pilot.joint_em(n_components, 1, rng)
     starts = [conditioned(units.gaussians_in(_finite(mixture)), pairs.inputs.n_features)]
     starts += [_random_start(sample, n_components, draws) for _ in range(settings.n_init - 1)]
     penalties = _penalties(pairs, settings, mixture.weights, starts[0].experts)
     with quiet_blas(pairs.n_features**2 * n_components):
-        problem, state = _best_start(sample, starts, penalties, settings)
+        problem, state = _best_start(pilot, starts, penalties, settings)
         if pairs.summary.n_rows > _sample_size(pairs, n_components):
             problem = dataclasses.replace(problem, passes=Passes(pairs, units))
             state = problem.evaluate(state.model)

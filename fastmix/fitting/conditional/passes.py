@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ...data import Source
-from ...kernels import FULL, Array, Gaussians, Rows, goals
+from ...kernels import FULL, Array, Gaussians, goals
 from ...model import Statistics
 from ...model.conditional import Conditional, normalized
 from ...model.expectation import checked_pass, expect
-from ..floor import quantiles
+from ..floor import Columns
 from .pairs import Pairs
 
 # Digits of a variance below this, in standard units, are not worth a second pass.
@@ -25,14 +25,14 @@ class Units(NamedTuple):
     scales: Array
 
     @classmethod
-    def of(cls, source: Source, sample: Rows) -> "Units":
+    def of(cls, source: Source, columns: Columns) -> "Units":
         """Mean 0 and variance 1, or scale 1 for a column that is constant up to rounding.
 
         A few wild rows would shrink the others to nothing beside the floor and the ridge. So a
         scale is at most the range of the middle nine tenths, which is 3.3 for a Gaussian.
         """
         means, widths = source.summary.means, np.sqrt(source.summary.variances)
-        low, high = quantiles(sample, np.array([0.05, 0.95]))
+        low, high = np.quantile(columns.quantiles, [0.05, 0.95], axis=-1)
         is_spread = high - low > 1e-12 * np.abs(high)
         scales = np.where(is_spread, np.clip(high - low, _LEAST_SCALE * widths, widths), widths)
         return cls(means, np.where(widths > 1e-15 * np.abs(means), scales, 1.0))

@@ -73,7 +73,7 @@ class Problem:
     passes: Passes
     start: Gaussians  # the gates towards which the penalty draws
     penalties: Penalties
-    floor: float
+    floor: Array | float  # in standard units: one, or one for each column of (x, y)
 
     @property
     def total_weight(self) -> float:
@@ -114,9 +114,14 @@ class Problem:
         first, second = h.first - p.first + prior.first, h.second - p.second + prior.second
         return Sums(h.counts - p.counts, first, second)
 
-    def floored_factors(self, covariances: Array) -> Array:
+    def _floor(self, width: int, of_experts: bool = False) -> Array:
+        floor = np.broadcast_to(self.floor, self.passes.pairs.n_features)
+        return floor[-width:] if of_experts else floor[:width]
+
+    def floored_factors(self, covariances: Array, of_experts: bool = False) -> Array:
         """Whitening factors, once every eigenvalue below the floor has been raised to it."""
-        safeguards = as_safeguards(covariances.shape[1], self.floor)
+        width = covariances.shape[1]
+        safeguards = as_safeguards(width, self._floor(width, of_experts))
         symmetric = (covariances + transposed(covariances)) / 2
         result = self.passes.pairs.engine.update(np.ones(len(covariances)), symmetric, safeguards)
         if (result.status == SINGULAR).any():
@@ -124,9 +129,9 @@ class Problem:
         return result.factors
 
     def within_floor(self, factors: Array) -> Array:
-        """`floored_factors` for factors; the very same array if the floor does not bind."""
-        limit = (1 + 1e-9) / self.floor
-        is_clear = np.square(factors).sum(axis=(1, 2)).max() <= limit  # which bounds the next
-        if is_clear or np.linalg.svd(factors, compute_uv=False).max() ** 2 <= limit:
+        """`floored_factors` for the gates' factors; the same array if the floor does not bind."""
+        relative, limit = factors * np.sqrt(self._floor(factors.shape[1])), 1 + 1e-9
+        is_clear = np.square(relative).sum(axis=(1, 2)).max() <= limit  # which bounds the next
+        if is_clear or np.linalg.svd(relative, compute_uv=False).max() ** 2 <= limit:
             return factors
         return self.floored_factors(covariances_of(factors))

@@ -9,51 +9,38 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...data import InMemory, Source
-from ...kernels import (
-    Array,
-    Gaussians,
-    Rows,
-    goals,
-)
-from ...model import Statistics
+from ...data import Source
+from ...kernels import Array, Gaussians, goals
+from ...model import Statistics, batch
 from ...model.expectation import per_row
 from ...model.families import Family
-from ...model.maximization import Maximizer
-from ...model.splitting import absorbed, disjoint, joined, without_pooled_scatter
-from ..loop import Trace, em
-from ..loop.learner import MaximumLikelihood
+from ...model.splitting import joined, without_pooled_scatter
 from ..loop.stopping import LittleLeft
-from ..search import pruning
-from ..search.explorer import cautious, typical_variances
-from ..search.sample import sample_size, weights_of
+from ..starts.sample import Sample
+from ..starts.search import sample_sizes
+from ..starts.settings import SETTINGS
+from ..starts.trials import Trials
 from .posterior import heaviest_first
 
 _MOST_STEPS = 30
 
 
 def _thinner_fits(
-    sample: InMemory, statistics: Statistics, maximizer: Maximizer, scales: Array, worth: float
+    trials: Trials, sample: Sample, statistics: Statistics, worth: float
 ) -> Iterator[Statistics]:
     """Fits with fewer and fewer components, while each that goes costs under ``worth`` a row."""
-    learner, rule = MaximumLikelihood(sample, maximizer), LittleLeft(worth / 2, horizon=10)
-
-    def settled(start: Statistics) -> tuple[float, Statistics]:
-        fit = em.run(learner, maximizer(start), rule, Trace(_MOST_STEPS), accelerate=True)
-        return float(fit.objective), fit.statistics or start
-
-    objective, statistics = settled(statistics)
-    while len(statistics.counts) > 1:
-        prices = pruning.price_merges(sample, statistics, maximizer, scales)
-        pairs = disjoint(prices.pairs[: len(statistics.counts) // 2])
-        for n_merges in sorted({len(pairs), 1}, reverse=True):
-            reached, thinner = settled(absorbed(prices.statistics, *pairs[:n_merges].T))
-            if objective - reached < n_merges * worth:
+    rule = LittleLeft(worth / 2, horizon=10)
+    best = trials.run(sample, statistics, _MOST_STEPS, rule)
+    while (K := best.statistics.counts.shape[-1]) > 1:
+        for n_merges in sorted({max(K // 3, 1), 1}, reverse=True):
+            start = trials.merged(sample, best.statistics, K - n_merges)
+            thinner = trials.run(sample, start, _MOST_STEPS, rule)
+            if best.merit - thinner.merit < n_merges * worth:
                 break
         else:
             return
-        objective, statistics = reached, thinner
-        yield statistics
+        best = thinner
+        yield batch.take(sample.in_source_weights(best.statistics), 0)
 
 
 def without_surplus(
@@ -61,23 +48,23 @@ def without_surplus(
 ) -> Iterator[Statistics]:
     """Statistics in which some components are empty: the boldest try first."""
     total, (n_components, d) = source.total_weight, statistics.means.shape
-    size = sample_size(source.summary.n_rows, n_components, d, family.layout)
-    rows = source.sample(size, np.random.default_rng(0))
+    floor = ridge + 1e-12 * np.abs(statistics.diagonals).sum(axis=0) / total + 1e-290
+    sizes = sample_sizes(source, n_components)
+    sample = Sample.draw(source, sizes, floor, np.random.default_rng(0))
     # Components too small for the sample to judge stay as they are, and their rows are set aside.
-    is_judged = statistics.counts > 2 * np.median(weights_of(rows))
+    is_judged = statistics.counts > 2 * sample.row_weights
     if is_judged.sum() < 2:
         return
-    weights = (
-        weights_of(rows) * is_judged[per_row(source.engine.exact, gaussians, goals.Labels(), rows)]
-    )
-    sample = InMemory(Rows(rows.X, weights), engine=source.engine)
+    is_kept = is_judged[per_row(source.engine.exact, gaussians, goals.Labels(), sample.rows)]
+    if not is_kept.any():
+        return
+    sample = sample.with_rows(sample.rows.take(is_kept), is_kept.sum(keepdims=True))
     judged, others = statistics.select(is_judged), statistics.select(~is_judged)
-    typical = typical_variances(judged, ridge + 1e-290)
-    maximizer = cautious(family, sample, typical, np.zeros(d))
     n_parameters = family.n_parameters(2, d) - family.n_parameters(1, d) + d + 1
-    is_whole = size == source.summary.n_rows
-    worth = n_parameters * (math.log(max(total, 2)) / total + (0 if is_whole else 1 / size))
-    fits = list(_thinner_fits(sample, judged, maximizer, np.sqrt(typical), worth))
+    sampling_error = 0 if sizes[0] == source.summary.n_rows else 1 / sizes[0]
+    worth = n_parameters * (math.log(max(total, 2)) / total + sampling_error)
+    start = sample.from_source_weights(batch.take(judged, None))
+    fits = list(_thinner_fits(Trials(family.layout, SETTINGS), sample, start, worth))
     for thinner in fits[::-1][:3]:
         vacant = judged.select(np.zeros(len(judged.counts) - len(thinner.counts), int)).scaled(0.0)
         yield heaviest_first(joined(joined(thinner, vacant), without_pooled_scatter(others)))

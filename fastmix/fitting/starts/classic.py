@@ -4,11 +4,10 @@ import functools
 import operator
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 from sklearn.cluster import KMeans, kmeans_plusplus
 
-from ..data import Source
-from ..kernels import (
+from ...data import Source
+from ...kernels import (
     POOLED,
     Array,
     Engine,
@@ -17,10 +16,10 @@ from ..kernels import (
     openmp_limit,
     quiet_blas,
 )
-from ..model import Statistics
-from ..model.expectation import assigned
-from ..model.sampling import generator
-from ..model.validation import slices
+from ...model import Statistics
+from ...model.expectation import assigned
+from ...model.sampling import generator
+from ...model.validation import slices
 
 CLASSIC_STARTS = ("kmeans", "k-means++", "random", "random_from_data")
 # These starts need their rows in memory, so other sources lend them a sample.
@@ -110,10 +109,3 @@ def labelled_statistics(
     return source.reduce(
         functools.partial(_labelled_batch, n_components, layout, means, source.engine)
     )
-
-
-def matched_to(known: Statistics, start: Statistics, scales: Array) -> Statistics:
-    """Renumber a start so that each labelled class gets the component nearest to it."""
-    gaps = (known.means[:, None] - start.means) / scales
-    _, order = linear_sum_assignment((known.counts > 0)[:, None] * np.square(gaps).sum(axis=2))
-    return start.select(order)

@@ -1,0 +1,149 @@
+"""How far covariances are shrunk, and toward what. It takes one problem or a batch.
+
+Each covariance becomes (C + m T) / (N + m). The target T is the pooled covariance, itself shrunk
+toward its diagonal, and m is the strength under which the components' scatter is likeliest.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import gammaln
+
+from ..data.summary import Summary
+from ..kernels import SPHERICAL, Array, Covariances, Layout
+from ..model import Statistics
+from ..model.families import UNCONSTRAINED, Family
+from ..model.maximization import find_empty
+from ..model.prior import Prior
+
+# A component has plenty of rows with this many for each parameter, within these bounds.
+_ROWS_PER_PARAMETER, _FEWEST_ROWS, _MOST_ROWS_PER_COLUMN = 3, 30, 30
+# The strengths that are tried, in rows.
+_STRENGTHS = 2.0 ** np.arange(-6, 14)
+
+
+class Shrinkage(NamedTuple):
+    strength: Array  # m, in rows
+    target: Covariances  # T, as one component in the layout of the scatter
+
+    def prior(self, layout: Layout, n_components: int, row_weight: Array | float = 1.0) -> Prior:
+        strength = self.strength * row_weight / (n_components if layout.is_pooled else 1)
+        return Prior.shrinkage(np.asarray(strength)[..., None], self.target)
+
+
+def has_plenty_of_rows(family: Family, counts: Array, d: int) -> Array:
+    """Whether every covariance can do without shrinkage, from the components' rows, (K,)."""
+    n_components = counts.shape[-1]
+    n_sharing = n_components if family.layout.is_pooled else 1
+    n_parameters = family.n_parameters(n_components, d) / n_components * n_sharing + d
+    enough = max(min(_ROWS_PER_PARAMETER * n_parameters, _MOST_ROWS_PER_COLUMN * d), _FEWEST_ROWS)
+    sizes = family.layout.sizes(
+        np.where(find_empty(counts), np.inf if n_sharing == 1 else 0, counts)
+    )
+    return np.asarray(sizes.min(axis=(-3, -2, -1)) >= enough)
+
+
+def _raised_scatter(statistics: Statistics, floor: Array) -> Array:
+    layout = statistics.layout
+    least = layout.sizes(statistics.counts)[..., 0] * floor[..., None, :]
+    return statistics.matrices + layout.from_diagonals(np.maximum(least - statistics.diagonals, 0))
+
+
+def _diagonal_strength(pooled: Array, n_rows: Array, n_components: int) -> Array:
+    """The rows that a covariance's own diagonal is worth (Schäfer and Strimmer 2005).
+
+    Its share of the estimate is the share of the squared correlations that is sampling noise.
+    """
+    d, scales = pooled.shape[-1], np.sqrt(pooled.diagonal(0, -2, -1))
+    squares = np.square(pooled / scales[..., None] / scales[..., None, :])
+    noise = np.square(1 - squares).sum(axis=(-3, -2, -1)) / np.maximum(n_rows - n_components, 1)
+    signal = np.maximum(squares.sum(axis=(-3, -2, -1)) - d - noise, 1e-2 * noise)
+    return np.maximum(n_rows * noise / (signal + 1e-300), _STRENGTHS[0])
+
+
+def _log_evidence(counts: Array, values: Array, width: int, strengths: Array) -> Array:
+    """The log marginal likelihood of scatter with these eigenvalues (K, d) relative to the target.
+
+    The prior is an inverse Wishart on blocks of this width, whose mean is the target.
+    """
+    m, N = strengths[:, None, None], counts[..., None, :, None]
+    halves, n_blocks = (m + 2 + np.arange(width)) / 2, values.shape[-1] // width
+    gammas = (gammaln(halves + N / 2) - gammaln(halves)).sum(axis=-1) * n_blocks
+    log_dets = np.log1p(values[..., None, :, :] / m).sum(axis=-1)
+    powers = ((m + width + 1 + N) / 2)[..., 0]
+    terms = gammas - powers * log_dets - (N * values.shape[-1] / 2 * np.log(m))[..., 0]
+    return np.asarray(terms.sum(axis=-1))
+
+
+def _pooled_strength(layout: Layout, counts: Array, scatter: Array, target: Covariances) -> Array:
+    """The rows that the pooled covariance is worth to each component."""
+    whitened, d = layout.whiten_matrices(target.factors, scatter), scatter.shape[-1]
+    values = whitened[..., 0, :] if layout.is_diagonal else np.linalg.eigvalsh(whitened)
+    if layout is SPHERICAL:
+        values, counts = values.sum(axis=-1, keepdims=True), counts * d
+    freedom = np.maximum(counts - (d if layout is SPHERICAL else 1), 0)
+    values = np.maximum(values, 0) * (freedom > 0)[..., None]
+    per_strength = np.array_split(_STRENGTHS, 1 if values.size < 4096 else len(_STRENGTHS))
+    width = 1 if layout.is_diagonal else d
+    evidence = np.concatenate([_log_evidence(freedom, values, width, m) for m in per_strength], -1)
+    # The target cannot be worth more rows than it was made from.
+    evidence[np.maximum(counts.sum(axis=-1, keepdims=True), 1) < _STRENGTHS] = -np.inf
+    return np.asarray(_STRENGTHS[evidence.argmax(axis=-1)] / (d if layout is SPHERICAL else 1))
+
+
+def _target(layout: Layout, statistics: Statistics, floor: Array) -> tuple[Covariances, Array]:
+    """The target, and the rows that the diagonal is worth to the pooled covariance."""
+    (K, d), n_rows = statistics.means.shape[-2:], statistics.counts.sum(axis=-1)
+    pooled = _raised_scatter(statistics, floor).sum(axis=-3, keepdims=True)
+    pooled, strength = pooled / n_rows[..., None, None, None], np.zeros(n_rows.shape)
+    if layout is SPHERICAL:
+        pooled = pooled.mean(axis=-1, keepdims=True).repeat(d, axis=-1)
+    elif not layout.is_diagonal and d > 1:
+        strength = _diagonal_strength(pooled, n_rows, K)
+        diagonal = layout.from_diagonals(layout.diagonals(pooled))
+        share = np.maximum(strength / (n_rows + strength), 1e-10)[..., None, None, None]
+        pooled = diagonal if layout.is_pooled else pooled + share * (diagonal - pooled)
+    return UNCONSTRAINED[layout.scatter].factorize(pooled, d), strength
+
+
+def estimate_shrinkage(layout: Layout, statistics: Statistics, floor: Array) -> Shrinkage:
+    """The strength and the target, from statistics whose counts are rows."""
+    target, strength = _target(layout, statistics, floor)
+    if not layout.is_pooled:
+        scatter = _raised_scatter(statistics, floor)
+        strength = _pooled_strength(layout, statistics.counts, scatter, target)
+    return Shrinkage(strength, target)
+
+
+def shrinkage_prior(
+    family: Family,
+    summary: Summary,
+    shares: Array,
+    clusters: Callable[[], Statistics],
+    floor: Callable[[], Array],
+    strength: float | None = None,
+) -> tuple[Array, Prior | None]:
+    """The strength in rows, which None leaves to the data, and the prior for a whole fit.
+
+    ``shares`` (K,) are the components' expected weights. If these give each plenty of rows, then
+    ``clusters``, the statistics of a sound partition, and ``floor`` are never asked for.
+    """
+    n_rows, d = np.asarray(summary.effective_size), summary.means.shape[-1]
+    is_plain = np.full(n_rows.shape, strength == 0)
+    if strength is None:
+        is_plain = has_plenty_of_rows(family, shares * n_rows[..., None], d)
+    if is_plain.all():
+        return np.zeros(n_rows.shape), None
+    found = clusters().in_layout(family.layout)
+    found = found.scaled(n_rows / found.counts.sum(axis=-1))
+    if strength is None:
+        is_plain = is_plain | has_plenty_of_rows(family, found.counts, d)
+        if is_plain.all():
+            return np.zeros(n_rows.shape), None
+        chosen = estimate_shrinkage(family.layout, found, floor())
+    else:
+        chosen = Shrinkage(np.asarray(strength), _target(family.layout, found, floor())[0])
+    chosen = chosen._replace(strength=np.where(is_plain, 0.0, chosen.strength))
+    row_weight = summary.total_weight / n_rows
+    return chosen.strength, chosen.prior(family.layout, shares.shape[-1], row_weight)

@@ -1,0 +1,55 @@
+"""Every tunable of the search, so that switching one off is a change of one field."""
+
+from typing import Literal, NamedTuple
+
+#: The ways in which a start weighs the columns. See `partitions`.
+Metric = Literal["within", "range", "flat_columns", "flat_direction"]
+
+
+class Settings(NamedTuple):
+    """Costs are counted in arithmetic, so a result is the same on any machine."""
+
+    #: The sample has this many rows for each component, and this many more for each column.
+    rows_per_component: int = 100
+    rows_per_column: int = 12
+    #: It has at least this share of all the rows, up to `ample_rows`.
+    least_share: float = 1 / 16
+    ample_rows: int = 4096
+    #: Samples are copies, so this bounds the memory that the search needs.
+    most_values: int = 1_500_000
+    #: Rows that the first fit explains worst, which join the sample so that rare clusters show.
+    tail_rows: int = 256
+
+    metrics: tuple[Metric, ...] = ("within", "range", "flat_columns", "flat_direction")
+    #: With more components than this there is one start, and with more than that, no surplus.
+    many_components: int = 128
+    very_many_components: int = 512
+    lloyd_steps: int = 4
+    #: A single column with fewer rows than this for each component gets a second start.
+    short_column: int = 64
+    #: Tables with more columns than this are searched in `n_axes` principal axes.
+    wide_columns: int = 40
+    n_axes: int = 24
+
+    #: Each try has this share of extra components, and one more, which are then merged away.
+    surplus: float = 0.5
+    #: Passes with the surplus, in a start and in a move, and the most passes after the merges.
+    start_steps: int = 1
+    move_steps: int = 5
+    settling_steps: int = 10
+    #: Covariances are shrunk with the weight of at least this many rows.
+    least_shrinkage: float = 1.0
+    #: A component of N rows is charged this many nats for each column and one more, over N.
+    small_component_cost: float = 5.0
+
+    #: Moves stop after this many failures, or one for every two components beyond the second.
+    patience: int = 3
+    #: They may cost this many passes over all the rows, and this much arithmetic besides.
+    move_passes: float = 10.0
+    free_work: float = 6e7
+    #: The winner is refined on samples that grow by this factor, with this many passes at most.
+    growth: int = 4
+    level_steps: int = 40
+
+
+SETTINGS = Settings()
