@@ -79,6 +79,10 @@ def every_stage():
                     check_scores(n, d, K, form, gap)
             for form in ("full", "diag"):
                 check_moments(n, 13, K, form, gap, "float32")
+    for precision in TOLERANCE:  # wide tiles, with dense and sparse components side by side
+        check_moments(389, 101, 6, "diag", 0.3, precision)
+    check_scores(389, 101, 6, "diag", 0.3)
+    check_moments(131, 45, 2, "full", 0.3)
     check_moments(300, 129, 2, "full", precision="float32")
     check_moments(301, 13, 9, "full", holes=0.3, labelled=True)
     check_scores(301, 13, 9, "full", holes=0.3)

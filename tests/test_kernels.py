@@ -37,6 +37,14 @@ def test_ragged_shapes(form, d):
         check_scores(n, d, K, form, gap)
 
 
+@every_form
+@pytest.mark.parametrize("precision", ["float64", "float32"])
+@pytest.mark.parametrize("gap", [0.05, 0.3, 1])
+def test_wide_rows_that_components_share(form, precision, gap):
+    check_moments(389, 65, 6, form, gap, precision)
+    check_scores(389, 65, 6, form, gap, precision)
+
+
 @given(st.integers(20, 700), st.integers(1, 20), st.integers(1, 19), st.sampled_from(naive.FORMS))
 def test_any_shape(n, d, K, form):
     check_moments(n, d, K, form, gap=8)

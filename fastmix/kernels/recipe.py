@@ -82,8 +82,8 @@ class Recipe(NamedTuple):
             return 0
         if is_diagonal and self._has_many_components and not self.density.rewrites_rows:
             return self.tile_rows
-        if is_diagonal and self.assignment == "hard":  # too brief a use to repay the compiling
-            return 0
+        if is_diagonal and self.assignment == "hard" and not self.is_wide:
+            return 0  # too brief a use to repay the compiling
         vectors = -(-d // lanes)
         if is_diagonal:
             dense, fixed, per_row = 4 * d, 60 + 10 * vectors, 12 + 8 * vectors
@@ -101,6 +101,11 @@ class Recipe(NamedTuple):
         if self.layout.is_pooled:
             multiple = BLOCK
         return self.n_features + -self.n_features % multiple
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether a tile outgrows the first cache, so that components should share its reads."""
+        return self.n_features >= 64 and self.n_components >= BLOCK
 
     @property
     def odd_block(self) -> int:

@@ -21,9 +21,9 @@ def distance_stages(recipe: Recipe, may_prune: bool = True) -> list[Stage]:
     precision, d, layout = recipe.precision, recipe.n_features, recipe.layout
     if layout.is_pooled:
         whiten = density.whiten(precision, recipe.odd_block)
-        return [whiten, density.axis_density(precision, layout.name)]
+        return [whiten, density.axis_density(precision, layout.name, recipe.is_wide)]
     if layout.is_diagonal:
-        return [density.axis_density(precision, layout.name)]
+        return [density.axis_density(precision, layout.name, recipe.is_wide)]
     if d <= BLOCK:
         return [density.narrow_density(precision, d)]
     return [density.full_density(precision, recipe.odd_block, may_prune and d > 3 * BLOCK)]
@@ -32,8 +32,8 @@ def distance_stages(recipe: Recipe, may_prune: bool = True) -> list[Stage]:
 def scatter_stages(recipe: Recipe) -> list[Stage]:
     """The stages that sum first and second moments, with the weights in ``tile.r``."""
     precision, is_diagonal = recipe.precision, recipe.layout.is_diagonal
-    stages = [rowwise.rowwise_moments(precision, is_diagonal)] if recipe.sparse_limit else []
-    if recipe.sparse_limit == recipe.tile_rows:
+    stages = rowwise.rowwise_stages(recipe)
+    if recipe.sparse_limit == recipe.tile_rows or (stages and is_diagonal and recipe.is_wide):
         return stages
     if recipe.layout.is_pooled:
         stages.append(moments.pooled_moments(precision))

@@ -174,6 +174,27 @@ def transposed(_: Any, a: Any) -> Any:
 
 
 @intrinsic
+def lanes_transposed(_: Any, a: Any) -> Any:
+    """Transpose a square of elements: a column of as many vectors as each has lanes."""
+    if (a.rows, a.columns) != (a.lanes, 1):
+        raise TypeError(f"{a} is not square")
+    half = a.lanes // 2
+    zips = [
+        [lane + side for lane in range(start, start + half) for side in (0, a.lanes)]
+        for start in (0, half)
+    ]
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        rows = cgutils.unpack_tuple(builder, args[0])
+        for _ in range(half.bit_length()):
+            pairs = zip(rows[:half], rows[half:])
+            rows = [shuffle(builder, top, order, low) for top, low in pairs for order in zips]
+        return cgutils.pack_array(builder, rows)
+
+    return a(a), emit
+
+
+@intrinsic
 def lower_times(_: Any, matrix: Any, a: Any) -> Any:
     """``tril(matrix) @ a``."""
 

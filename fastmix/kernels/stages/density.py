@@ -21,7 +21,7 @@ from ..jit.memory import lanes, load, spread, store
 from ..jit.policy import helper
 from ..jit.target import ACROSS, BLOCK, STRIP
 from ..recipe import Recipe, Scratch, stage
-from ..records import MASS, TEMPORARY, Array, Job, Precision, Span, Sums, Tile
+from ..records import MASS, TEMPORARY, Array, Job, Model, Precision, Span, Sums, Tile
 
 
 def centred_panels(recipe: Recipe) -> Scratch:
@@ -127,24 +127,43 @@ def whiten(precision: Precision, head: int) -> Any:
     return run
 
 
+@helper
+def _axis_distances(
+    x: Array, model: Model, k: int, t: int, height: int, width: int, is_scaled: bool
+) -> Grid:
+    """The squared distances of ``width`` vectors of rows from ``height`` components."""
+    distances = zeros(x, height, width)
+    for j in range(len(x)):
+        y = load(x, j, t, 1, width) - spread(model.means, k, j, height, 1)
+        if is_scaled:
+            y = y * spread(model.factors, k, j, height, 1)
+        distances = fma(y, y, distances)
+    return distances
+
+
 @stage()
-def axis_density(precision: Precision, layout: str) -> Any:
-    """Covariances along the axes: "diagonal", "spherical", or "pooled" on rows from `whiten`."""
+def axis_density(precision: Precision, layout: str, is_wide: bool) -> Any:
+    """Covariances along the axes: "diagonal", "spherical", or "pooled" on rows from `whiten`.
+
+    A wide tile is not in the first cache, so each read of it serves a block of components.
+    """
     diag, spherical, tied = layout == "diagonal", layout == "spherical", layout == "pooled"
 
     def run(job: Job, tile: Tile, sums: Sums, span: Span) -> None:
-        x, r, d = tile.wz if tied else tile.x, tile.r, len(tile.x)
-        means, scales = job.model.means, job.model.factors
+        x, r, model = tile.wz[: len(tile.x)] if tied else tile.x, tile.r, job.model
+        blocks_end = span.stop - (span.stop - span.first) % BLOCK if is_wide else span.first
+        if is_wide:
+            for t in range(0, span.padded, ACROSS * lanes(x)):
+                for k in range(span.first, blocks_end, BLOCK):
+                    store(r, k, t, _axis_distances(x, model, k, t, BLOCK, ACROSS, diag))
         for k in range(span.first, span.stop):
-            constant = job.model.constants[k]
-            slope = -0.5 * scales[k, 0] * scales[k, 0] if spherical else -0.5
+            constant = model.constants[k]
+            slope = -0.5 * model.factors[k, 0] * model.factors[k, 0] if spherical else -0.5
             for t in range(0, span.padded, STRIP * lanes(x)):
-                distance = zeros(x, 1, STRIP)
-                for j in range(d):
-                    y = load(x, j, t, 1, STRIP) - spread(means, k, j, 1, 1)
-                    if diag:
-                        y = y * spread(scales, k, j, 1, 1)
-                    distance = fma(y, y, distance)
-                store(r, k, t, fma(distance, slope, constant))
+                if k < blocks_end:
+                    distances = load(r, k, t, 1, STRIP)
+                else:
+                    distances = _axis_distances(x, model, k, t, 1, STRIP, diag)
+                store(r, k, t, fma(distances, slope, constant))
 
     return run
