@@ -10,6 +10,7 @@ from ..kernels import Array
 from .mixture import Mixture
 from .names import choose_columns
 from .statistics import Statistics
+from .univariate import Univariate
 
 _GAUSSIAN_FIELDS = *Mixture._per_problem, *Mixture._shared, "names"
 
@@ -52,6 +53,9 @@ class Extension(Mixture, abc.ABC):
     def gaussians(self) -> Mixture:
         """The plain mixture with the same weights, means and matrices."""
         return Mixture._from_fields(**{name: getattr(self, name) for name in _GAUSSIAN_FIELDS})
+
+    def _columns(self) -> list[Univariate]:
+        raise ValueError(f"cdf and quantile do not combine with {self.extension}.")
 
     def _numbers(self, columns: ArrayLike) -> Array:
         return choose_columns(columns, self.means.shape[1], self.names)

@@ -17,6 +17,7 @@ from .families import UNCONSTRAINED, Family, family_named
 from .names import Names, check_names, choose_columns, names_of, names_of_row
 from .sampling import Seed
 from .statistics import Statistics
+from .univariate import Univariate, cdf_of_each, quantiles_of_each
 from .validation import as_mixing_weights, as_parameter, as_rows
 
 LOG_2PI = math.log(2 * math.pi)
@@ -278,6 +279,41 @@ class Mixture(Value):
         labels : ndarray of int of shape (n,)
         """
         return sampling.draw(self.density, self.weights, n, sampling.generator(random_state))
+
+    def _columns(self) -> list[Univariate]:
+        shares, columns = self.weights[:, None] / self.weights.sum(), range(self.means.shape[1])
+        alone = (self.marginal([column]) for column in columns)
+        return [Univariate(shares, m.means, np.sqrt(m.covariance_matrices[:, 0])) for m in alone]
+
+    def cdf(self, x: ArrayLike) -> Array:
+        """The distribution function of each column by itself.
+
+        Parameters
+        ----------
+        x : array-like of shape (..., d), or a number for every column
+            With one column it may have any shape. NaN gives NaN.
+
+        Returns
+        -------
+        ndarray of shape (..., d)
+            The probability that column j is at most ``x[..., j]``.
+        """
+        check_names(names_of_row(x) if self.means.shape[1] > 1 else None, self.names, "x")
+        return cdf_of_each(self._columns(), x)
+
+    def quantile(self, q: ArrayLike) -> Array:
+        """The quantiles of each column by itself, which invert `cdf`.
+
+        Parameters
+        ----------
+        q : float or array-like of shape (m,)
+            Probabilities from 0 to 1.
+
+        Returns
+        -------
+        ndarray of shape (d,) or (m, d)
+        """
+        return quantiles_of_each(self._columns(), q)
 
     def marginal(self, columns: ArrayLike) -> "Mixture":
         """The distribution of some of the columns.

@@ -15,6 +15,7 @@ from .families import UNCONSTRAINED
 from .mixture import Mixture
 from .sampling import Seed
 from .statistics import Statistics
+from .univariate import Univariate
 
 #: The range of fitted degrees of freedom. Near 0, a component could collapse onto a few rows.
 FEWEST, MOST = 0.5, 500.0
@@ -132,6 +133,10 @@ class StudentComponents(Extension):
         X *= np.sqrt(dof / rng.chisquare(dof))[:, None]
         X += self.means[labels]
         return X, labels
+
+    def _columns(self) -> list[Univariate]:
+        dof = self.degrees_of_freedom[:, None]
+        return [column._replace(dof=dof) for column in self.gaussians._columns()]
 
     def marginal(self, columns: ArrayLike) -> Self:
         return self._like(self.gaussians.marginal(columns))

@@ -1,15 +1,20 @@
 """The distribution function of a mixture in one dimension, and its inverse."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from numpy.typing import ArrayLike
+from scipy import stats
+from scipy.special import ndtr, ndtri, stdtr
 
 from ..kernels import Array
 
 # Bisection alone would reach rounding well within this.
 _MOST_STEPS = 200
+# Values are taken in runs of this many, so that a table for each component stays small.
+_RUN = 1 << 12
 _ROOT_2PI = math.sqrt(2 * math.pi)
 
 
@@ -19,14 +24,19 @@ class Univariate(NamedTuple):
     shares: Array
     means: Array
     widths: Array
+    #: With these, the components are Student's t, and the widths are their scales.
+    dof: Array | None = None
 
     def cdf(self, x: Array) -> Array:
         """The probability of a value up to ``x`` (b,)."""
-        return np.asarray((self.shares * ndtr((x - self.means) / self.widths)).sum(axis=0))
+        z = (x - self.means) / self.widths
+        own = ndtr(z) if self.dof is None else stdtr(self.dof, z)
+        return np.asarray((self.shares * own).sum(axis=0))
 
     def pdf(self, x: Array) -> Array:
         z = (x - self.means) / self.widths
-        return np.asarray((self.shares / self.widths * np.exp(-z * z / 2)).sum(axis=0) / _ROOT_2PI)
+        own = np.exp(-z * z / 2) / _ROOT_2PI if self.dof is None else stats.t.pdf(z, self.dof)
+        return np.asarray((self.shares / self.widths * own).sum(axis=0))
 
     def quantile(self, levels: Array) -> Array:
         """The inverse of `cdf` at ``levels``, (b,) or (1,)."""
@@ -36,9 +46,14 @@ class Univariate(NamedTuple):
         found = mirrored._solve(np.where(tails > 0, tails, 0.5))
         return np.asarray(signs * np.where(tails > 0, found, -np.inf))
 
+    def _take(self, chosen: Array) -> "Univariate":
+        shares, means, widths = (a if a.shape[1] == 1 else a[:, chosen] for a in self[:3])
+        return Univariate(shares, means, widths, self.dof)
+
     def _solve(self, levels: Array) -> Array:
         """Newton's method, within the bracket that the components' own quantiles give."""
-        own, mixtures = self.means + self.widths * ndtri(levels), self
+        standard = ndtri(levels) if self.dof is None else stats.t.ppf(levels, self.dof)
+        own, mixtures = self.means + self.widths * standard, self
         low, high, guess = own.min(axis=0), own.max(axis=0), (self.shares * own).sum(axis=0)
         found, pending, last_move = guess.copy(), np.arange(len(guess)), high - low
         levels = np.broadcast_to(levels, guess.shape)
@@ -54,5 +69,35 @@ class Univariate(NamedTuple):
                 break
             pending, guess, last_move = pending[going], fresh[going], last_move[going]
             low, high = low[going], high[going]
-            mixtures = type(self)(*(a if a.shape[1] == 1 else a[:, going] for a in mixtures))
+            mixtures = mixtures._take(going)
         return np.asarray(found)
+
+
+def _by_runs(function: Callable[[Array], Array], values: Array) -> Array:
+    flat, result = values.ravel(), np.empty(values.size)
+    for start in range(0, len(flat), _RUN):
+        result[start : start + _RUN] = function(flat[start : start + _RUN])
+    return result.reshape(values.shape)
+
+
+def _as_numbers(values: ArrayLike) -> Array:
+    return np.ma.filled(np.ma.asarray(values, np.float64), np.nan)
+
+
+def cdf_of_each(columns: list[Univariate], x: ArrayLike) -> Array:
+    """Each column's distribution function, at values that broadcast to (..., d)."""
+    values, d = _as_numbers(x), len(columns)
+    if d == 1 and values.ndim:
+        return _by_runs(columns[0].cdf, values)
+    if values.shape[-1:] not in ((), (1,), (d,)):
+        raise ValueError(f"x has shape {values.shape}, but the model has {d} features.")
+    values = np.broadcast_to(values, (*values.shape[:-1], d))
+    return np.stack([_by_runs(c.cdf, values[..., j]) for j, c in enumerate(columns)], axis=-1)
+
+
+def quantiles_of_each(columns: list[Univariate], q: ArrayLike) -> Array:
+    """Each column's quantiles, of shape (*q.shape, d)."""
+    levels = _as_numbers(q)
+    if not ((levels >= 0) & (levels <= 1)).all():
+        raise ValueError(f"q must hold probabilities from 0 to 1, got {q!r}.")
+    return np.stack([_by_runs(column.quantile, levels) for column in columns], axis=-1)
