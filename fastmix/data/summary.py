@@ -9,6 +9,7 @@ from scipy import linalg
 from ..kernels import DIAGONAL, Array, Engine, Gaussians, Rows
 from ..kernels.goals import LogLikelihood, SumMoments
 from ..model.expectation import batch_statistics, checked_pass
+from ..model.row_errors import error_variances
 from ..model.statistics import Statistics
 from ..model.validation import check_total_weight, explain_non_finite, slices
 
@@ -23,6 +24,8 @@ class Summary:
     weight_norm: float
     columns: Statistics  # of what was observed, with each column as a component of one feature
     top_label: int = -1
+    #: The largest variance among the rows' errors, if they have any.
+    top_error: float | None = None
 
     def __add__(self, other: "Summary") -> "Summary":
         return Summary(
@@ -31,7 +34,13 @@ class Summary:
             float(np.hypot(self.weight_norm, other.weight_norm)),
             self.columns + other.columns,
             max(self.top_label, other.top_label),
+            self.top_error
+            if other.top_error is None
+            else max(self.top_error or 0, other.top_error),
         )
+
+    def without_errors(self) -> "Summary":
+        return dataclasses.replace(self, top_error=None)
 
     @property
     def total_weight(self) -> float:
@@ -93,6 +102,14 @@ def complete_columns(engine: Engine, rows: Rows, anchors: Array) -> Statistics:
     return _columns(counts, whole.means[..., 0, :], whole.matrices[..., 0, 0, :])
 
 
+def _top_error(engine: Engine, rows: Rows, centre: Array) -> float | None:
+    """A pass finds any bad error here, where its row can be named."""
+    if rows.errors is None:
+        return None
+    checked_pass(engine, Gaussians.at(DIAGONAL, centre), LogLikelihood(), rows.replace(labels=None))
+    return float(np.fmax.reduce(error_variances(rows.errors), axis=None, initial=0))
+
+
 def summarize(engine: Engine, rows: Rows) -> Summary:
     weights, n_rows = rows.weights, len(rows.X)
     if rows.has_missing:
@@ -102,13 +119,13 @@ def summarize(engine: Engine, rows: Rows) -> Summary:
         columns = complete_columns(
             engine, rows, np.array(0 if weights is None else weights.argmax())
         )
-    if rows.errors is not None:  # a bad one is found here, where its row can be named
-        one = Gaussians.at(DIAGONAL, columns.means.T)
-        checked_pass(engine, one, LogLikelihood(), rows.replace(labels=None))
+    top_error = _top_error(engine, rows, columns.means.T)
     norm = n_rows**0.5
     if weights is not None:
         n_rows, norm = (
             int(np.count_nonzero(weights)),
             float(linalg.norm(weights, check_finite=False)),
         )
-    return Summary(n_rows, {rows.index: rows.total_weight}, norm, columns, rows.top_label)
+    return Summary(
+        n_rows, {rows.index: rows.total_weight}, norm, columns, rows.top_label, top_error
+    )

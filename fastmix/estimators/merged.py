@@ -150,7 +150,7 @@ class MergedMixture(ClusterMixin, Estimator):
     def sample(self, n_samples: int = 1) -> tuple[Array, Array]:
         """Rows (n_samples, d) drawn from the mixture, and their clusters (n_samples,)."""
         X, components = self._model.sample(n_samples)
-        return X, self.component_clusters_[components]
+        return X, np.append(self.component_clusters_, -1)[components]  # a background keeps its -1
 
     @property
     def mixture_(self) -> Mixture:

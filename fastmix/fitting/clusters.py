@@ -89,7 +89,7 @@ def merge_by_entropy(source: Source, density: Density) -> Hierarchy:
     K = len(density.means)
     pairs, gains = np.column_stack(np.triu_indices(K, 1)), np.full((K, K), -np.inf)
     found = _measure(source, density, [], pairs)
-    counts = found["counts"][:K]
+    counts = found["counts"]
     sizes, is_left = counts.copy(), np.ones(K, bool)
     # A component without rows overlaps nothing, and would otherwise be left as a cluster.
     is_empty = counts < min(source.total_weight / source.summary.effective_size / 2, counts.max())
@@ -113,7 +113,10 @@ def merge_by_entropy(source: Source, density: Density) -> Hierarchy:
 
 
 class Clusters(NamedTuple):
-    """Unions of components, which assign rows without a table of every responsibility."""
+    """Unions of components, which assign rows without a table of every responsibility.
+
+    A background joins none of them. Its label is -1 and its column the last.
+    """
 
     density: Density
     owners: Array  # (K,), the cluster of each component
@@ -122,8 +125,9 @@ class Clusters(NamedTuple):
     def _by_runs(self, rows: Rows, function: Callable[[Array], Array]) -> Array:
         density, goal = self.density.replace(shares=None), goals.Responsibilities()
         rows = rows.replace(sample_weight=None)
-        order = np.argsort(self.owners, kind="stable")
-        firsts = np.flatnonzero(np.diff(self.owners[order], prepend=-1))
+        owners = np.append(self.owners, np.full(int(density.has_background), len(self.owners)))
+        order = np.argsort(owners, kind="stable")
+        firsts = np.flatnonzero(np.diff(owners[order], prepend=-1))
         parts = []
         for run in runs(max(len(rows.X), 1), len(order), _RUN_ELEMENTS):
             try:
@@ -137,4 +141,5 @@ class Clusters(NamedTuple):
         return self._by_runs(rows, np.asarray)
 
     def labels(self, rows: Rows) -> Array:
-        return self._by_runs(rows, lambda shares: shares.argmax(axis=1))
+        names = np.append(np.arange(self.owners.max() + 1), -1)
+        return self._by_runs(rows, lambda shares: names[shares.argmax(axis=1)])

@@ -13,6 +13,7 @@ from ..data import Source
 from ..data.groups import places_in_runs
 from ..data.summary import Summary
 from ..kernels import Array, Rows
+from ..model.row_errors import error_variances
 
 #: The floor of a continuous column, as a multiple of a variance within clusters.
 RELATIVE_FLOOR = 1e-6
@@ -177,4 +178,7 @@ def measure_columns(source: Source) -> Columns:
     if (is_tied := is_tied & ~is_dead).any():
         widths = _pile_widths(quantiles[is_tied], variances[is_tied])
         wide[is_tied] = np.maximum(wide[is_tied], widths**2 / (2 * math.pi))
+    if sample.errors is not None:  # an error keeps a component off a single value, as a floor does
+        seen = np.where(np.isnan(sample.X), np.inf, error_variances(sample.errors))
+        floor = np.maximum(least, floor - seen.min(axis=0))
     return Columns(quantiles, floor, wide, is_dead)

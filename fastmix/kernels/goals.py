@@ -97,20 +97,6 @@ class Certainty(LogLikelihood):
 
 
 @dataclasses.dataclass(frozen=True)
-class MergeEntropies(Goal[Array]):
-    """The entropy of responsibilities that merging each pair of components would remove."""
-
-    query: Array  # (n_pairs, 2), component numbers
-
-    @classmethod
-    def stages(cls, recipe: Recipe) -> list[Stage]:
-        return [clusters.tally_merges(recipe.precision)]
-
-    def result(self, totals: Totals) -> Array:
-        return totals.tallies["merge_entropies"]
-
-
-@dataclasses.dataclass(frozen=True)
 class ClusterEntropies(Goal[Tallies]):
     """The "merge_entropies" that merging each pair of clusters would remove, and "counts"."""
 

@@ -100,11 +100,14 @@ def is_heavy(source: Source, layout: Layout, n_components: int) -> bool:
     return pass_work(source, layout, n_components) > HEAVY_WORK
 
 
+def _negligible(source: Source) -> Array:
+    return np.clip(_NEGLIGIBLE_TOTAL / source.summary.effective_size, 1e-7, _SMALL_DATA)
+
+
 def auto_tolerance(source: Source, layout: Layout, n_components: int) -> Array:
     """What may be left to gain, in nats per row. Cheap passes buy a closer approach."""
     costliness = np.minimum(pass_work(source, layout, n_components) / _COSTLY_WORK, 1.0)
-    negligible = np.clip(_NEGLIGIBLE_TOTAL / source.summary.effective_size, 1e-7, _SMALL_DATA)
-    return np.maximum(_LOOSEST * costliness**2, negligible)
+    return np.maximum(_LOOSEST * costliness**2, _negligible(source))
 
 
 def statistical_error(mixture: Mixture, n_rows: Array | float) -> Array:
@@ -120,6 +123,8 @@ def auto_rule(learner: Learner, start: Mixture) -> LittleLeft:
     As passes grow expensive, it settles for gains that are lost in the fit's statistical error.
     """
     source, layout, n_components = learner.source, start.family.layout, start.weights.shape[-1]
+    if source.summary.top_error:  # errors flatten the likelihood, so that small gains matter
+        return LittleLeft(_negligible(source) * learner.objective_scale, max(30, 2 * n_components))
     tol, horizon = auto_tolerance(source, layout, n_components), 2 * n_components
     if start.weights.ndim == 1 and is_heavy(source, layout, n_components):
         expense = min(pass_work(source, layout, n_components) / _EXPENSIVE_WORK, 1.0) ** 2

@@ -1,7 +1,16 @@
 """Where EM starts: the default search, scikit-learn's starts, labels and given parameters."""
 
 from .classic import CLASSIC_STARTS
+from .deconvolved import DeconvolvingStarter
 from .initial import Given, Starter, first_mixture, in_stable_order
 from .search import search
 
-__all__ = ["CLASSIC_STARTS", "Given", "Starter", "first_mixture", "in_stable_order", "search"]
+__all__ = [
+    "CLASSIC_STARTS",
+    "DeconvolvingStarter",
+    "Given",
+    "Starter",
+    "first_mixture",
+    "in_stable_order",
+    "search",
+]
