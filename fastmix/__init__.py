@@ -8,6 +8,7 @@ from .estimators.conditional import ConditionalMixture
 from .estimators.gaussian import GaussianMixture
 from .estimators.merged import MergedMixture
 from .estimators.selection import MixtureSearch
+from .estimators.student import StudentMixture
 from .model import Mixture, Statistics, maximize
 from .patching import patch_sklearn, unpatch_sklearn
 from .storage import load, save
@@ -23,6 +24,7 @@ __all__ = [
     "Mixture",
     "MixtureSearch",
     "Statistics",
+    "StudentMixture",
     "compat",
     "load",
     "maximize",

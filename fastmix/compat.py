@@ -17,8 +17,9 @@ from .estimators.progress import Lines
 from .estimators.validation import Data, defaults
 from .fitting.loop import Fit
 from .fitting.starts import Given
-from .kernels import Array, Gaussians
+from .kernels import Array, Density
 from .model.errors import SingularCovarianceError
+from .model.extension import Extension
 from .model.frozen import as_frozen
 from .model.maximization import LenientMaximizer, Maximizer
 from .model.sampling import draw_like_sklearn
@@ -76,12 +77,14 @@ class _LikeSklearn(FastMixture):
             return float(np.mean(self.score_samples(X)))
         return super()._mean_log_density(X, **per_row)
 
-    def _scored_density(self) -> Gaussians:
+    def _scored_density(self) -> Density:
         """A Bayesian model scores with its expected log densities, which do not integrate to 1."""
         return self._gaussians()
 
     def _draw(self, n_samples: int) -> tuple[Array, Array]:
         mixture, rng = self.mixture_, check_random_state(self.random_state)
+        if isinstance(mixture, Extension):  # which scikit-learn has no draws for
+            return super()._draw(n_samples)
         parameters = mixture.weights, mixture.means, mixture.factored.matrices
         return draw_like_sklearn(*parameters, n_samples, rng)
 

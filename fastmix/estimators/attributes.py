@@ -14,14 +14,17 @@ from sklearn.utils.validation import check_is_fitted
 from ..kernels import (
     Array,
     Covariances,
-    Gaussians,
+    Density,
 )
 from ..model import Mixture
+from ..model.background import WithBackground
 from ..model.families import Family, family_named
+from ..model.student import StudentComponents
 from .assignment import COVARIANCE_ATTRIBUTES, forget_assignments, last_assigned, peek
 
 _MIXTURE = "weights_", "means_", "precisions_cholesky_", "covariances_"
 _SCORED = "weights_", "means_", "weight_concentration_", "mean_precision_", "degrees_of_freedom_"
+_BACKGROUND = "background_weight_", "background_box_"
 _MOST_REMEMBERED, _MOST_REMEMBERED_VALUES = 32, 1 << 13
 
 
@@ -68,6 +71,11 @@ def write_mixture(
     estimator: BaseEstimator, mixture: Mixture, dtype: type, widens: bool = False
 ) -> None:
     vars(estimator).update(public_arrays(mixture, dtype, widens))
+    for name in _BACKGROUND:
+        vars(estimator).pop(name, None)
+    if isinstance(mixture, WithBackground):
+        estimator.background_weight_ = float(mixture.background_weight)
+        estimator.background_box_ = mixture.box.copy()
     forget_assignments(estimator)
 
 
@@ -112,24 +120,47 @@ def _followed(estimator: BaseEstimator) -> str:
     raise NotFittedError(f"This {type(estimator).__name__} has means_, but no covariances_.")
 
 
-def read_mixture(estimator: BaseEstimator, need_covariances: bool = False) -> Mixture:
-    """The mixture that the public attributes describe now, whoever assigned them."""
+def _weights_and_means(estimator: BaseEstimator) -> tuple[Array, Array]:
     if not hasattr(estimator, "means_"):
         check_is_fitted(estimator, "means_")
-    family = family_named(estimator.covariance_type)
     means = _read(estimator, "means_", np.shape(estimator.means_))
     if means.ndim != 2:
         raise ValueError(f"means_ must have two dimensions, but has shape {means.shape}.")
-    (K, d), name = means.shape, _followed(estimator)
+    weights = _read(estimator, "weights_", means.shape[:1])
+    if min(each := weights.tolist()) < 0 or not any(each):
+        raise ValueError("weights_ must not be negative, or all zero.")
+    return weights, means
+
+
+def read_mixture(estimator: BaseEstimator, need_covariances: bool = False) -> Mixture:
+    """The mixture that the public attributes describe now, whoever assigned them."""
+    weights, means = _weights_and_means(estimator)
+    family, (K, d), name = (
+        family_named(estimator.covariance_type),
+        means.shape,
+        _followed(estimator),
+    )
     if name == "precisions_cholesky_":
         factored = _from_factors(estimator, family, K, d, need_covariances)
     else:
         factored = family.checked(peek(estimator, name), K, d, name)
         factored = factored if name == "covariances_" else family.inverse(factored, d)
-    weights = _read(estimator, "weights_", (K,))
-    if min(each := weights.tolist()) < 0 or not any(each):
-        raise ValueError("weights_ must not be negative, or all zero.")
-    return Mixture.of(family, weights, means, factored)
+    mixture = Mixture.of(family, weights, means, factored)
+    if not hasattr(estimator, "background_weight_"):
+        return mixture
+    return WithBackground.checked(mixture, estimator.background_weight_, estimator.background_box_)
+
+
+def read_student(estimator: BaseEstimator) -> Mixture:
+    """Like `read_mixture`, for `StudentMixture`."""
+    (weights, means), family = (
+        _weights_and_means(estimator),
+        family_named(estimator.covariance_type),
+    )
+    scales = family.checked(estimator.scales_, len(means), means.shape[1], "scales_")
+    is_given = not isinstance(estimator.degrees_of_freedom, str)
+    gaussians = Mixture.of(family, weights, means, scales)
+    return StudentComponents.checked(gaussians, estimator.degrees_of_freedom_, is_given)
 
 
 def checksum(estimator: BaseEstimator) -> int:
@@ -141,19 +172,22 @@ def checksum(estimator: BaseEstimator) -> int:
     return total
 
 
-def remembered(build: Callable[[BaseEstimator], Gaussians]) -> Callable[[BaseEstimator], Gaussians]:
+def remembered(build: Callable[[BaseEstimator], Density]) -> Callable[[BaseEstimator], Density]:
     """Spare a small model the cost of ``build`` each time that it scores a few rows.
 
     The key is the content of the attributes, so an assignment or an edit in place is never missed.
     """
-    memory: dict[object, Gaussians] = {}
+    memory: dict[object, Density] = {}
 
     @functools.wraps(build)
-    def recall(estimator: BaseEstimator) -> Gaussians:
+    def recall(estimator: BaseEstimator) -> Density:
         if not hasattr(estimator, "means_"):
             return build(estimator)
         followed = _followed(estimator)
-        given = [peek(estimator, followed), *[getattr(estimator, name, ()) for name in _SCORED]]
+        given = [
+            peek(estimator, followed),
+            *[getattr(estimator, name, ()) for name in _SCORED + _BACKGROUND],
+        ]
         values = [np.asarray(value, np.float64) for value in given]
         if sum([value.size for value in values]) > _MOST_REMEMBERED_VALUES:
             return build(estimator)

@@ -15,7 +15,7 @@ from sklearn.utils import check_random_state
 from ..data import Source
 from ..fitting.loop import restarts
 from ..fitting.loop.em import Fit
-from ..kernels import Array, Engine, Gaussians, Rows, goals
+from ..kernels import Array, Density, Engine, Rows, goals
 from ..model import Mixture, expectation
 from ..model.validation import as_weights, check_total_weight
 from . import export
@@ -84,10 +84,10 @@ class FastMixture(export.ConvertsToOnnx, DensityMixin, Estimator, metaclass=abc.
         """Fit, and set the attributes that hold the model."""
 
     @abc.abstractmethod
-    def _gaussians(self) -> Gaussians:
+    def _gaussians(self) -> Density:
         """What assigns rows to components, from the public attributes."""
 
-    def _scored_density(self) -> Gaussians:
+    def _scored_density(self) -> Density:
         """What gives `score_samples` and `score`."""
         return self._gaussians()
 
@@ -162,7 +162,7 @@ class FastMixture(export.ConvertsToOnnx, DensityMixin, Estimator, metaclass=abc.
         return source.engine if self._dtype is np.float32 else source.engine.exact
 
     def _per_row(
-        self, source: Source, goal: goals.PerRow, gaussians: Gaussians
+        self, source: Source, goal: goals.PerRow, gaussians: Density
     ) -> Callable[[Rows], Array]:
         return functools.partial(expectation.per_row, self._engine(source), gaussians, goal)
 

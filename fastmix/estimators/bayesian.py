@@ -13,7 +13,7 @@ from ..fitting.loop import restarts
 from ..fitting.loop.em import Fit
 from ..fitting.starts import Starter
 from ..fitting.variational import ConjugatePrior, Posterior, Variational, heaviest_first, priors
-from ..kernels import Array, Gaussians
+from ..kernels import Array, Density, Gaussians
 from ..model import Statistics
 from ..model.families import Family, family_named
 from ..model.sampling import Seed
@@ -233,7 +233,7 @@ class BayesianGaussianMixture(FastMixture, SklearnBayesianGaussianMixture):
     def _gaussians(self) -> Gaussians:
         return self._posterior().density
 
-    def _scored_density(self) -> Gaussians:
+    def _scored_density(self) -> Density:
         """That of `mixture_`, since the expected log densities do not integrate to 1."""
         return _mixture_density(self)
 

@@ -27,6 +27,8 @@ def check_exportable(estimator: BaseEstimator, target: str) -> None:
     """Other libraries score complete rows with a plain mixture of Gaussians."""
     if sklearn_class(estimator) is None:
         raise ValueError(f"{target} has nothing like {type(estimator).__name__}.")
+    if hasattr(estimator, "background_weight_"):
+        raise ValueError(f"{target} has nothing like a background.")
     if getattr(estimator, "allow_missing", False):
         raise ValueError(f"{target} cannot score missing values. Set allow_missing=False first.")
 

@@ -1,6 +1,5 @@
 """The maximum-likelihood estimator."""
 
-import dataclasses
 import functools
 from collections.abc import Mapping
 from numbers import Real
@@ -12,29 +11,28 @@ from sklearn.mixture import GaussianMixture as SklearnGaussianMixture
 from sklearn.utils import Tags
 
 from ..data import Source
-from ..fitting import criteria
-from ..fitting.loop import restarts
+from ..fitting.box import box_around, with_density
 from ..fitting.loop.em import Fit
-from ..fitting.loop.learner import MaximumLikelihood
 from ..fitting.online import Stream
-from ..fitting.shrinkage import shrinkage_prior
-from ..fitting.starts import Given, Starter, first_mixture, in_stable_order
-from ..kernels import Array, Engine, Gaussians, goals, quiet_blas
+from ..fitting.starts import Extend, Starter
+from ..kernels import Array, Density, goals
 from ..model import Mixture
-from ..model.families import FAMILIES, family_named
-from ..model.frozen import as_frozen, count_free_parameters
-from ..model.maximization import ON_EMPTY, Maximizer, OnEmpty, as_penalty
+from ..model.background import WithBackground
+from ..model.maximization import Maximizer, OnEmpty
 from ..model.sampling import Seed
-from ..model.validation import as_mixing_weights, as_parameter, check_weights_are_counts
 from .attributes import read_mixture, remembered, write_mixture
 from .fallback import or_sklearn
-from .options import ColumnMeasures, DefaultFloor, safeguards, shrinkage_strength
-from .sklearn_private import CONSTRAINTS, Interval, StrOptions
+from .likelihood import LIKELIHOOD_CONSTRAINTS, LikelihoodMixture
+from .options import ColumnMeasures
+from .sklearn_private import CONSTRAINTS, Interval
 from .streaming import Streaming
-from .validation import AUTO, NOT_NEGATIVE, SHARED_CONSTRAINTS, Constraints, Data, is_auto
+from .unavailable import UnlessSet
+from .validation import Constraints, Data
+
+_FIRST_BACKGROUND_WEIGHT = 0.1
 
 
-class GaussianMixture(Streaming, SklearnGaussianMixture):
+class GaussianMixture(Streaming, LikelihoodMixture, SklearnGaussianMixture):
     """A Gaussian mixture, fitted by EM on a fused, parallel pass over the rows.
 
     It has every method and attribute of scikit-learn's class, and an argument that scikit-learn
@@ -77,6 +75,10 @@ class GaussianMixture(Streaming, SklearnGaussianMixture):
     frozen : dict, optional
         Parameters to hold at their given values, for all components or chosen ones, such as
         ``{"means": True, "covariances": [0, 2]}``. The third key is "weights".
+    background : bool or float, default=False
+        Whether a uniform background takes the rows that belong to no component. Its density is this
+        number, or with True, 1 over the volume of a box round the rows. Its label is -1, and it has
+        the last column of `predict_proba`.
     allow_missing : bool, default=False
         Whether NaN is a value missing at random.
     forgetting : float, optional
@@ -104,6 +106,10 @@ class GaussianMixture(Streaming, SklearnGaussianMixture):
     means_ : ndarray of shape (K, d)
     covariances_, precisions_, precisions_cholesky_ : ndarray
         Of shape (d, d) if "tied", (K, d) if "diag", (K,) if "spherical", and else (K, d, d).
+    background_weight_ : float
+        With a background, its share of the rows. ``weights_`` sums to the rest.
+    background_box_ : ndarray of shape (2, d)
+        With a background, the lowest and the highest corner of its box.
     eigenvalue_floor_ : ndarray of shape (d,)
         The floor that was used.
     shrinkage_ : float
@@ -123,14 +129,9 @@ class GaussianMixture(Streaming, SklearnGaussianMixture):
 
     _parameter_constraints: ClassVar[Constraints] = {
         **CONSTRAINTS[SklearnGaussianMixture],
-        **SHARED_CONSTRAINTS,
-        "covariance_type": [StrOptions(set(FAMILIES))],
-        "shrinkage": [AUTO, NOT_NEGATIVE],
-        "penalty": [NOT_NEGATIVE, None],
-        "covariance_shape": ["array-like", None],
-        "min_scale": [NOT_NEGATIVE, None],
-        "on_empty": [StrOptions(set(ON_EMPTY))],
+        **LIKELIHOOD_CONSTRAINTS,
         "frozen": [Mapping, None],
+        "background": ["boolean", Interval(Real, 0, None, closed="neither")],
         "allow_missing": ["boolean"],
         "forgetting": [Interval(Real, 0, 1, closed="both"), None],
     }
@@ -153,6 +154,7 @@ class GaussianMixture(Streaming, SklearnGaussianMixture):
         max_iter: int = 1000,
         n_init: int = 1,
         frozen: Mapping[str, Any] | None = None,
+        background: bool | float = False,
         allow_missing: bool = False,
         forgetting: float | None = None,
         n_jobs: int | None = None,
@@ -188,6 +190,7 @@ class GaussianMixture(Streaming, SklearnGaussianMixture):
         self.on_empty = on_empty
         self.accelerate = accelerate
         self.frozen = frozen
+        self.background = background
         self.allow_missing = allow_missing
         self.forgetting = forgetting
         self.n_jobs = n_jobs
@@ -234,142 +237,50 @@ class GaussianMixture(Streaming, SklearnGaussianMixture):
         """
         return self._labels_of(self._fit(X, sample_weight=sample_weight, labels=labels))
 
-    def _maximizer(self, default_floor: DefaultFloor, n_components: int, d: int) -> Maximizer:
-        family, shape = family_named(self.covariance_type), self.covariance_shape
-        has_shape_for_each = np.asarray(shape).shape[:-2] == (self.n_components,)
-        if has_shape_for_each and n_components < self.n_components:
-            raise ValueError(
-                f"Components were dropped. Give covariance_shape for the {n_components} left."
-            )
-        return Maximizer(
-            family.configured(n_components, d, covariance_shape=shape, min_scale=self.min_scale),
-            safeguards(self, d, default_floor),
-            as_penalty(family, d, self.penalty or 0.0),
-            self.on_empty,
-            as_frozen(self.frozen, family, n_components),
-            Engine(self.n_jobs),
-        )
+    partial_fit = UnlessSet("background", Streaming.partial_fit)
 
-    def _given(self, maximizer: Maximizer, d: int) -> Given:
-        family, n_components = maximizer.family, int(self.n_components)
-        weights, means, precisions = self.weights_init, self.means_init, self.precisions_init
-        given = Given(
-            None if weights is None else as_mixing_weights(weights, n_components),
-            None if means is None else as_parameter(means, (n_components, d), "means"),
-            None
-            if precisions is None
-            else family.inverse(family.checked(precisions, n_components, d, "precision"), d),
-        )
-        for name, mask, value in zip(
-            ("weights", "means", "precisions"), maximizer.frozen or (), given
-        ):
-            if mask.any() and value is None:
-                raise ValueError(f"frozen needs {name}_init, to give the values to hold.")
-        return given
+    def _extend(
+        self, source: Source, columns: ColumnMeasures, maximizer: Maximizer
+    ) -> Extend | None:
+        if not self.background:
+            return None
+        has_frozen_weights = maximizer.frozen is not None and maximizer.frozen.weights.any()
+        others = {"frozen weights": has_frozen_weights, "allow_missing": self.allow_missing}
+        if refused := [name for name, is_used in others.items() if is_used]:
+            raise ValueError(f"background does not combine with {' or '.join(refused)}.")
+        box = box_around(source, columns.for_search(), maximizer)
+        if not isinstance(self.background, bool | np.bool_):
+            box = with_density(box, self.background)
+        return functools.partial(WithBackground.beneath, weight=_FIRST_BACKGROUND_WEIGHT, box=box)
 
-    def _starter(
-        self,
-        source: Source,
-        maximizer: Maximizer,
-        columns: ColumnMeasures,
-        rng: np.random.RandomState,
-    ) -> Starter:
-        means = None if self._resumes else self._given(maximizer, source.n_features).means
-        problem = source, maximizer.family, int(self.n_components)
-        return Starter(*problem, self.init_params, columns.for_search, rng, means)
-
-    @property
-    def _has_whole_start(self) -> bool:
-        given = self.weights_init, self.means_init, self.precisions_init
-        return self._resumes or all(part is not None for part in given)
-
-    def _start(self, starter: Starter, maximizer: Maximizer) -> Mixture:
-        if self._resumes:
-            return read_mixture(self, need_covariances=True)
-        given = self._given(maximizer, starter.source.n_features)
-        statistics = None if self._has_whole_start else starter.statistics()
-        return first_mixture(statistics, given, maximizer)
-
-    def _shrunk(self, starter: Starter, maximizer: Maximizer) -> tuple[Array, Maximizer]:
-        """The strength of shrinkage, and the M-step with it."""
-        summary, strength = starter.source.summary, shrinkage_strength(self)
-        if strength == 0:
-            return np.zeros(np.shape(summary.n_rows)), maximizer
-        preview = starter.preview(
-            self._start(starter, maximizer) if self._has_whole_start else None
-        )
-        strengths, prior = shrinkage_prior(
-            maximizer.family, summary, *preview, lambda: starter.columns().floor, strength
-        )
-        prior = prior.plus(maximizer.prior) if prior else maximizer.prior
-        return strengths, dataclasses.replace(maximizer, prior=prior)
-
-    def _has_free_order(self, source: Source) -> bool:
-        """Whether the default start numbered the components, and no option refers to them."""
-        own = self.weights_init, self.means_init, self.precisions_init, self.covariance_shape
-        is_free = all(part is None for part in own) and not (self._resumes or source.is_labelled)
-        return is_free and is_auto(self.init_params)
+    def _resumed(self, starter: Starter) -> Mixture:
+        fitted = read_mixture(self, need_covariances=True)
+        if not isinstance(fitted, WithBackground):
+            return starter.completed(fitted)
+        start = starter.completed(fitted.alone)
+        if isinstance(start, WithBackground):  # in the box of these rows
+            return start.beneath(fitted.alone, fitted.background_weight, start.box)
+        return start
 
     def _learn(self, source: Source, rng: np.random.RandomState) -> Fit:
-        columns = ColumnMeasures(self, source)
-        n_components = len(self.weights_) if self._resumes else int(self.n_components)
-        maximizer = self._maximizer(columns.default_floor, n_components, source.n_features)
-        starter = self._starter(source, maximizer, columns, rng)
-        with quiet_blas(source.n_features):
-            strength, maximizer = self._shrunk(starter, maximizer)
-        start = functools.partial(self._start, starter, maximizer)
-        fit = restarts.fit(
-            MaximumLikelihood(source, maximizer), start, self._options(), self._reporter()
-        )
-        if self._has_free_order(source):
-            fit = in_stable_order(fit, source.summary, starter.columns().floor)
-        self.shrinkage_ = float(strength)
-        self._write(fit.model, maximizer, source.is_float32)
+        fit = super()._learn(source, rng)
         self._stream = Stream(source.summary.n_rows, source.total_weight)
         return fit
 
     #: Whether covariances that float32 cannot hold stay float64, even for float32 rows.
     _widens_covariances = True
 
-    def _write(self, mixture: Mixture, maximizer: Maximizer, is_float32: bool) -> None:
-        write_mixture(
-            self, mixture, np.float32 if is_float32 else np.float64, self._widens_covariances
-        )
-        self.eigenvalue_floor_ = maximizer.safeguards.floor
-        self.floored_ = np.array(mixture.floored)
-
-    @remembered
-    def _gaussians(self) -> Gaussians:
-        return read_mixture(self).density
+    def _write_parameters(self, mixture: Mixture, dtype: type) -> None:
+        write_mixture(self, mixture, dtype, self._widens_covariances)
 
     def _n_parameters(self) -> int:
-        family, (n_components, d) = family_named(self.covariance_type), np.shape(self.means_)
-        frozen = as_frozen(self.frozen, family, n_components)
-        return count_free_parameters(family, n_components, d, frozen)
+        """A background adds its weight, and its volume if that came from the rows."""
+        has_own_box = isinstance(self.background, bool | np.bool_)
+        return super()._n_parameters() + hasattr(self, "background_weight_") * (1 + has_own_box)
 
-    def _criterion(self, name: str, X: ArrayLike, sample_weight: ArrayLike | None) -> float:
-        totals = self._totals(X, name == "icl", sample_weight=sample_weight)
-        check_weights_are_counts(float(totals["weight"]), int(totals["n_rows"]), name)
-        return float(criteria.scores(self._n_parameters(), totals)[name])
-
-    def bic(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """The Bayesian information criterion on ``X`` (n, d). Lower is better.
-
-        With ``sample_weight`` (n,), the number of rows is the sum of the weights.
-        """
-        return self._criterion("bic", X, sample_weight)
-
-    def aic(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """Akaike's information criterion on ``X`` (n, d). Lower is better."""
-        return self._criterion("aic", X, sample_weight)
-
-    def icl(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """The integrated completed likelihood on ``X`` (n, d). Lower is better.
-
-        It is `bic` less twice the sum of the log of each row's largest responsibility, so it
-        prefers components that are well apart.
-        """
-        return self._criterion("icl", X, sample_weight)
+    @remembered
+    def _gaussians(self) -> Density:
+        return read_mixture(self).density
 
     def impute(self, X: ArrayLike) -> Array:
         """A copy of ``X`` with each NaN replaced by its mean given the rest of its row.

@@ -54,6 +54,11 @@ class WithBackground(Extension):
         level = log_weights(np.asarray(self.background_weight)[..., None]) - log_volume[..., None]
         return OverBackground(**vars(self._density(log_weights(self.weights))), level=level)
 
+    @property
+    def alone(self) -> Mixture:
+        """The Gaussians, with weights that sum to 1."""
+        return _reweighted(self, self.weights / self.weights.sum())
+
     def updated(self, gaussians: Mixture, statistics: Statistics | None = None) -> Self:
         weight = self.background_weight
         if statistics and (count := statistics.tallies.get("background_count")) is not None:

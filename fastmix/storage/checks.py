@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from ..estimators.attributes import read_mixture
+from ..estimators.attributes import read_mixture, read_student
 from ..estimators.gaussian import GaussianMixture
 from ..kernels import Array
 from ..model import Mixture
@@ -58,6 +58,11 @@ def _factors_match(model: Mixture) -> None:
     _require((error <= allowed).all(), "The covariances do not match their precisions' factors.")
 
 
+def _weights(model: Mixture) -> None:
+    weights = np.append(model.weights, getattr(model, "background_weight", []))
+    as_mixing_weights(weights, len(weights))
+
+
 def mixture(model: Mixture) -> Mixture:
     family, factored, (K, d) = model.family, model.factored, _size("means", model.means)
     shape = family.layout.shape(K, d)
@@ -66,7 +71,7 @@ def mixture(model: Mixture) -> Mixture:
     _arrays(factored, {"status": shape[:1]}, "B")
     _arrays(model, {"empty": (K,)}, "?")
     _names("feature_names", model.names, d)
-    as_mixing_weights(model.weights, K)
+    _weights(model)
     _factors_match(model)
     factors, log_dets = family.triangular(factored.factors, d)
     is_same = np.array_equal(factors, factored.factors) and np.allclose(log_dets, factored.log_dets)
@@ -88,7 +93,7 @@ def _mixture_attributes(estimator: BaseEstimator) -> Mixture:
     shapes = dict.fromkeys(("covariances_", "precisions_", "precisions_cholesky_"), public)
     _arrays(estimator, _present(estimator, shapes | {"eigenvalue_floor_": (d,)}))
     _arrays(estimator, _present(estimator, {"floored_": (K,), "empty_": (K,)}), "?")
-    as_mixing_weights(model.weights, K)
+    _weights(model)
     _factors_match(model)
     _features(estimator, d)
     return model
@@ -101,6 +106,16 @@ def gaussian(estimator: BaseEstimator) -> None:
     if past is not None:
         is_alike = past.means.shape == model.means.shape and past.kind == model.family.layout.kind
         _require(is_alike, f"The stream holds {past!r}, which do not belong to {model!r}.")
+
+
+def student(estimator: BaseEstimator) -> None:
+    model, (K, d) = read_student(estimator), _size("means_", np.asarray(estimator.means_))
+    _arrays(
+        estimator, _present(estimator, {"degrees_of_freedom_": (K,), "eigenvalue_floor_": (d,)})
+    )
+    _arrays(estimator, _present(estimator, {"floored_": (K,), "empty_": (K,)}), "?")
+    _weights(model)
+    _features(estimator, d)
 
 
 def bayesian(estimator: BaseEstimator) -> None:

@@ -17,9 +17,12 @@ from ..estimators.conditional import ConditionalMixture
 from ..estimators.gaussian import GaussianMixture
 from ..estimators.merged import MergedMixture
 from ..estimators.selection import MixtureSearch
+from ..estimators.student import StudentMixture
 from ..estimators.validation import check_parameters
 from ..fitting.online import Stream
 from ..model import Mixture, Statistics
+from ..model.background import WithBackground
+from ..model.student import StudentComponents
 from . import checks
 
 State = dict[str, Any]
@@ -35,10 +38,14 @@ class Kind(NamedTuple):
     restore: Callable[[State], Any]
 
 
-def _restore_mixture(state: State) -> Mixture:
-    mixture = object.__new__(Mixture)
+def _restore_mixture(cls: type[Mixture], state: State) -> Mixture:
+    mixture = object.__new__(cls)
     mixture.__setstate__(state)
     return checks.mixture(mixture)
+
+
+def _mixture(cls: type[Mixture]) -> Kind:
+    return Kind(cls, cls.__getstate__, functools.partial(_restore_mixture, cls))
 
 
 def _is_fitted_name(name: str) -> bool:
@@ -107,13 +114,16 @@ def _restore_random_state(state: State) -> np.random.RandomState:
 
 #: The models.
 KINDS = {
-    "Mixture": Kind(Mixture, Mixture.__getstate__, _restore_mixture),
+    "Mixture": _mixture(Mixture),
+    "Mixture with a background": _mixture(WithBackground),
+    "Mixture of Student's t": _mixture(StudentComponents),
     "GaussianMixture": _estimator(GaussianMixture, checks.gaussian),
     "BayesianGaussianMixture": _estimator(BayesianGaussianMixture, checks.bayesian),
     "compat.GaussianMixture": _estimator(compat.GaussianMixture, checks.gaussian),
     "compat.BayesianGaussianMixture": _estimator(compat.BayesianGaussianMixture, checks.bayesian),
     "ConditionalMixture": _estimator(ConditionalMixture, checks.conditional),
     "MixtureSearch": _estimator(MixtureSearch, checks.search),
+    "StudentMixture": _estimator(StudentMixture, checks.student),
     "MergedMixture": _wrapper(MergedMixture, checks.merged),
 }
 #: The other objects that a model may hold.

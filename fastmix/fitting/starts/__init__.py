@@ -3,12 +3,15 @@
 from .classic import CLASSIC_STARTS
 from .deconvolved import DeconvolvingStarter
 from .initial import Given, Starter, first_mixture, in_stable_order
+from .robust import Extend, RobustStarter
 from .search import search
 
 __all__ = [
     "CLASSIC_STARTS",
     "DeconvolvingStarter",
+    "Extend",
     "Given",
+    "RobustStarter",
     "Starter",
     "first_mixture",
     "in_stable_order",

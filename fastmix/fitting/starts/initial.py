@@ -80,6 +80,13 @@ class Starter:
     def searched(self, rng: np.random.Generator) -> Statistics:
         return search(self.source, self.family.layout, self.n_components, self.columns(), rng)
 
+    def around_means(self, means: Array) -> Statistics:
+        return guided.around_means(self.source, self.family.layout, means, self.columns())
+
+    def completed(self, gaussians: Mixture) -> Mixture:
+        """The start, with any parameters that the model has beyond these."""
+        return gaussians
+
     def _of_labels(self, source: Source) -> Statistics:
         means = self.source.summary.means
         return labelled_statistics(source, self.n_components, self.family.layout, means)
@@ -105,7 +112,7 @@ class Starter:
             scales = np.sqrt(source.summary.variances) + np.finfo(float).tiny ** 0.25
             return guided.matched_to(known, start, scales)
         if self.means is not None:
-            return guided.around_means(source, layout, self.means, self.columns())
+            return self.around_means(self.means)
         found = self.searched(generator(self.rng))
         if known is None:
             return found

@@ -1,5 +1,6 @@
 """Short runs of EM on a sample, merges between them, and the merit by which they are ranked."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -61,11 +62,18 @@ class Trials(NamedTuple):
         return (statistics.tallies["log_likelihood"] - charges.sum(axis=-1)) / sample.weights
 
     def run(
-        self, sample: Sample, statistics: Statistics, n_steps: int, rule: LittleLeft = _HASTY
+        self,
+        sample: Sample,
+        statistics: Statistics,
+        n_steps: int,
+        rule: LittleLeft = _HASTY,
+        extend: Callable[[Mixture], Mixture] = lambda gaussians: gaussians,
     ) -> Trial:
         maximizer = self.maximizer(sample, statistics)
         learner = MaximumLikelihood(sample.source, maximizer)
-        fit = em.run(learner, maximizer(statistics), rule, Trace(n_steps), accelerate=n_steps > 3)
+        fit = em.run(
+            learner, extend(maximizer(statistics)), rule, Trace(n_steps), accelerate=n_steps > 3
+        )
         assert fit.statistics is not None
         return Trial(self._merit(sample, fit.statistics), fit.statistics, fit.model, fit.n_iter)
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..jit.grid import zeros
-from ..jit.memory import lanes, store
+from ..jit.grid import fma, zeros
+from ..jit.memory import lanes, load, store
 from ..jit.target import STRIP
 from ..layouts import Array
 from ..recipe import Recipe, Stage, stage
@@ -19,9 +19,11 @@ from .gaussian import Gaussians
 @stage(scratch=lambda recipe: {"r": recipe.panel(recipe.n_components + 1)})
 def background_density(precision: Precision) -> Any:
     def run(job: Job, tile: Tile, sums: Sums, span: Span) -> None:
-        r = tile.r
-        level = zeros(r, 1, STRIP) + job.model.table[0, 0]
+        x, r = tile.x, tile.r
         for t in range(0, span.padded, STRIP * lanes(r)):
+            level = zeros(r, 1, STRIP) + job.model.table[0, 0]
+            for j in range(len(x)):  # an infinite value must show, and not pass for a wild one
+                level = fma(load(x, j, t, 1, STRIP), 0.0, level)
             store(r, span.stop, t, level)
 
     return run

@@ -1,0 +1,188 @@
+"""What the maximum-likelihood estimators share: the M-step, the start and the criteria."""
+
+import abc
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..data import Source
+from ..fitting import criteria
+from ..fitting.loop import restarts
+from ..fitting.loop.em import Fit
+from ..fitting.loop.learner import MaximumLikelihood
+from ..fitting.shrinkage import shrinkage_prior
+from ..fitting.starts import Extend, Given, RobustStarter, Starter, first_mixture, in_stable_order
+from ..kernels import Array, Engine, quiet_blas
+from ..model import Mixture
+from ..model.families import FAMILIES, family_named
+from ..model.frozen import as_frozen, count_free_parameters
+from ..model.maximization import ON_EMPTY, Maximizer, as_penalty
+from ..model.validation import as_mixing_weights, as_parameter, check_weights_are_counts
+from .base import FastMixture
+from .options import ColumnMeasures, DefaultFloor, safeguards, shrinkage_strength
+from .sklearn_private import StrOptions
+from .validation import AUTO, NOT_NEGATIVE, SHARED_CONSTRAINTS, Constraints, is_auto
+
+LIKELIHOOD_CONSTRAINTS: Constraints = {
+    **SHARED_CONSTRAINTS,
+    "covariance_type": [StrOptions(set(FAMILIES))],
+    "shrinkage": [AUTO, NOT_NEGATIVE],
+    "penalty": [NOT_NEGATIVE, None],
+    "covariance_shape": ["array-like", None],
+    "min_scale": [NOT_NEGATIVE, None],
+    "on_empty": [StrOptions(set(ON_EMPTY))],
+}
+
+
+class LikelihoodMixture(FastMixture):
+    """EM on the likelihood. A subclass says what it adds to Gaussians, and keeps the attributes."""
+
+    #: An option that not every subclass has.
+    frozen: Mapping[str, Any] | None = None
+
+    @abc.abstractmethod
+    def _extend(
+        self, source: Source, columns: ColumnMeasures, maximizer: Maximizer
+    ) -> Extend | None:
+        """What gives Gaussians the model's other parameters, if it has any."""
+
+    @abc.abstractmethod
+    def _resumed(self, starter: Starter) -> Mixture:
+        """The fitted model, under the options as they are now."""
+
+    @abc.abstractmethod
+    def _write_parameters(self, mixture: Mixture, dtype: type) -> None: ...
+
+    def _maximizer(self, default_floor: DefaultFloor, n_components: int, d: int) -> Maximizer:
+        family, shape = family_named(self.covariance_type), self.covariance_shape
+        has_shape_for_each = np.asarray(shape).shape[:-2] == (self.n_components,)
+        if has_shape_for_each and n_components < self.n_components:
+            raise ValueError(
+                f"Components were dropped. Give covariance_shape for the {n_components} left."
+            )
+        return Maximizer(
+            family.configured(n_components, d, covariance_shape=shape, min_scale=self.min_scale),
+            safeguards(self, d, default_floor),
+            as_penalty(family, d, self.penalty or 0.0),
+            self.on_empty,
+            as_frozen(self.frozen, family, n_components),
+            Engine(self.n_jobs),
+        )
+
+    def _given(self, maximizer: Maximizer, d: int) -> Given:
+        family, n_components = maximizer.family, int(self.n_components)
+        weights, means, precisions = self.weights_init, self.means_init, self.precisions_init
+        given = Given(
+            None if weights is None else as_mixing_weights(weights, n_components),
+            None if means is None else as_parameter(means, (n_components, d), "means"),
+            None
+            if precisions is None
+            else family.inverse(family.checked(precisions, n_components, d, "precision"), d),
+        )
+        for name, mask, value in zip(
+            ("weights", "means", "precisions"), maximizer.frozen or (), given
+        ):
+            if mask.any() and value is None:
+                raise ValueError(f"frozen needs {name}_init, to give the values to hold.")
+        return given
+
+    def _starter(
+        self,
+        source: Source,
+        maximizer: Maximizer,
+        columns: ColumnMeasures,
+        rng: np.random.RandomState,
+    ) -> Starter:
+        means = None if self._resumes else self._given(maximizer, source.n_features).means
+        family, n_components = maximizer.family, int(self.n_components)
+        fields = source, family, n_components, self.init_params, columns.for_search, rng, means
+        if extend := self._extend(source, columns, maximizer):
+            return RobustStarter(*fields, extend=extend)
+        return Starter(*fields)
+
+    @property
+    def _has_whole_start(self) -> bool:
+        given = self.weights_init, self.means_init, self.precisions_init
+        return self._resumes or all(part is not None for part in given)
+
+    def _start(self, starter: Starter, maximizer: Maximizer) -> Mixture:
+        if self._resumes:
+            return self._resumed(starter)
+        given = self._given(maximizer, starter.source.n_features)
+        statistics = None if self._has_whole_start else starter.statistics()
+        return starter.completed(first_mixture(statistics, given, maximizer))
+
+    def _shrunk(self, starter: Starter, maximizer: Maximizer) -> tuple[Array, Maximizer]:
+        """The strength of shrinkage, and the M-step with it."""
+        summary, strength = starter.source.summary, shrinkage_strength(self)
+        if strength == 0:
+            return np.zeros(np.shape(summary.n_rows)), maximizer
+        preview = starter.preview(
+            self._start(starter, maximizer) if self._has_whole_start else None
+        )
+        strengths, prior = shrinkage_prior(
+            maximizer.family, summary, *preview, lambda: starter.columns().floor, strength
+        )
+        prior = prior.plus(maximizer.prior) if prior else maximizer.prior
+        return strengths, dataclasses.replace(maximizer, prior=prior)
+
+    def _has_free_order(self, source: Source) -> bool:
+        """Whether the default start numbered the components, and no option refers to them."""
+        own = self.weights_init, self.means_init, self.precisions_init, self.covariance_shape
+        is_free = all(part is None for part in own) and not (self._resumes or source.is_labelled)
+        return is_free and is_auto(self.init_params)
+
+    def _learn(self, source: Source, rng: np.random.RandomState) -> Fit:
+        columns = ColumnMeasures(self, source)
+        n_components = len(self.weights_) if self._resumes else int(self.n_components)
+        maximizer = self._maximizer(columns.default_floor, n_components, source.n_features)
+        starter = self._starter(source, maximizer, columns, rng)
+        with quiet_blas(source.n_features):
+            strength, maximizer = self._shrunk(starter, maximizer)
+        start = functools.partial(self._start, starter, maximizer)
+        fit = restarts.fit(
+            MaximumLikelihood(source, maximizer), start, self._options(), self._reporter()
+        )
+        if self._has_free_order(source):
+            fit = in_stable_order(fit, source.summary, starter.columns().floor)
+        self.shrinkage_ = float(strength)
+        self._write(fit.model, maximizer, source.is_float32)
+        return fit
+
+    def _write(self, mixture: Mixture, maximizer: Maximizer, is_float32: bool) -> None:
+        self._write_parameters(mixture, np.float32 if is_float32 else np.float64)
+        self.eigenvalue_floor_ = maximizer.safeguards.floor
+        self.floored_ = np.array(mixture.floored)
+
+    def _n_parameters(self) -> int:
+        family, (n_components, d) = family_named(self.covariance_type), np.shape(self.means_)
+        frozen = as_frozen(self.frozen, family, n_components)
+        return count_free_parameters(family, n_components, d, frozen)
+
+    def _criterion(self, name: str, X: ArrayLike, sample_weight: ArrayLike | None) -> float:
+        totals = self._totals(X, name == "icl", sample_weight=sample_weight)
+        check_weights_are_counts(float(totals["weight"]), int(totals["n_rows"]), name)
+        return float(criteria.scores(self._n_parameters(), totals)[name])
+
+    def bic(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """The Bayesian information criterion on ``X`` (n, d). Lower is better.
+
+        With ``sample_weight`` (n,), the number of rows is the sum of the weights.
+        """
+        return self._criterion("bic", X, sample_weight)
+
+    def aic(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Akaike's information criterion on ``X`` (n, d). Lower is better."""
+        return self._criterion("aic", X, sample_weight)
+
+    def icl(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """The integrated completed likelihood on ``X`` (n, d). Lower is better.
+
+        It is `bic` less twice the sum of the log of each row's largest responsibility, so it
+        prefers components that are well apart.
+        """
+        return self._criterion("icl", X, sample_weight)
