@@ -106,8 +106,15 @@ def test_components_without_rows_do_not_become_clusters(n_clusters):
 
 
 @pytest.mark.parametrize(
-    "inner", [BayesianGaussianMixture(n_components=12), MixtureSearch((8, 12), "full")], ids=repr
+    "inner",
+    [
+        fastmix.StudentMixture(10),
+        BayesianGaussianMixture(n_components=12),
+        MixtureSearch((8, 12), "full"),
+    ],
+    ids=repr,
 )
+@pytest.mark.filterwarnings("ignore:The best number of components")
 def test_other_mixtures_merge(inner):
     X, y = moons()
     labels = MergedMixture(inner.set_params(random_state=0), 2).fit_predict(X)
@@ -129,6 +136,18 @@ def test_every_source_gives_the_same_clusters(hold):
     plain, other = merged().fit(X), merged().fit(hold(X))
     assert adjusted_rand_score(plain.labels_, np.asarray(other.labels_)) == 1
     np.testing.assert_array_equal(other.predict(hold(X)), other.labels_)
+
+
+def test_a_background_stays_apart():
+    X, y = moons()
+    debris = np.random.default_rng(0).uniform(-4, 5, (300, 2))
+    model = merged(10, 2, background=True).fit(np.vstack([X, debris]))
+    assert adjusted_rand_score(y, model.labels_[: len(X)]) > 0.98
+    assert np.mean(model.labels_[len(X) :] == -1) > 0.9
+    naive.assert_close(
+        model.predict_proba(debris)[:, 2], model.estimator_.predict_proba(debris)[:, -1]
+    )
+    assert set(model.sample(300)[1]) == {-1, 0, 1}
 
 
 def test_no_table_of_responsibilities_is_held():

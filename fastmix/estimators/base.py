@@ -77,6 +77,7 @@ class FastMixture(export.ConvertsToOnnx, DensityMixin, Estimator, metaclass=abc.
 
     _progress: ClassVar[type[Bar | Lines]] = Bar
     _follows_last_assignment: ClassVar[bool] = True
+    _takes_errors: ClassVar[bool] = False
     covariances_, precisions_, precisions_cholesky_ = Watched(), Watched(), Watched()
 
     @abc.abstractmethod
@@ -108,6 +109,8 @@ class FastMixture(export.ConvertsToOnnx, DensityMixin, Estimator, metaclass=abc.
     def _open(
         self, X: Data, reset: bool, allow_missing: bool = False, /, **per_row: ArrayLike | None
     ) -> Source:
+        if per_row.get("error_covariances") is not None and not self._takes_errors:
+            raise ValueError(f"{type(self).__name__} does not take error_covariances.")
         source = open_rows(self, X, allow_missing, **per_row)
         check_features(self, source, reset)
         return source
@@ -205,49 +208,60 @@ class FastMixture(export.ConvertsToOnnx, DensityMixin, Estimator, metaclass=abc.
         }
 
     @or_sklearn
-    def score_samples(self, X: ArrayLike) -> Array:
+    def score_samples(self, X: ArrayLike, *, error_covariances: ArrayLike | None = None) -> Array:
         """The log density of each row.
 
         Parameters
         ----------
         X : array-like of shape (n, d)
+        error_covariances : array-like of shape (n, d) or (n, d, d), optional
+            For `GaussianMixture` alone, as in its ``fit``.
 
         Returns
         -------
         ndarray of shape (n,)
         """
-        return self._score_rows(X, goals.LogProb())
+        return self._score_rows(X, goals.LogProb(), error_covariances=error_covariances)
 
     @or_sklearn
-    def predict(self, X: ArrayLike) -> Array:
+    def predict(self, X: ArrayLike, *, error_covariances: ArrayLike | None = None) -> Array:
         """The likeliest component of each row.
 
         Parameters
         ----------
         X : array-like of shape (n, d)
+        error_covariances : array-like of shape (n, d) or (n, d, d), optional
+            For `GaussianMixture` alone, as in its ``fit``.
 
         Returns
         -------
         ndarray of int of shape (n,)
         """
-        return self._score_rows(X, goals.Labels())
+        return self._score_rows(X, goals.Labels(), error_covariances=error_covariances)
 
     @or_sklearn
-    def predict_proba(self, X: ArrayLike) -> Array:
+    def predict_proba(self, X: ArrayLike, *, error_covariances: ArrayLike | None = None) -> Array:
         """The probability of each component, given each row.
 
         Parameters
         ----------
         X : array-like of shape (n, d)
+        error_covariances : array-like of shape (n, d) or (n, d, d), optional
+            For `GaussianMixture` alone, as in its ``fit``.
 
         Returns
         -------
         ndarray of shape (n, K)
         """
-        return self._score_rows(X, goals.Responsibilities())
+        return self._score_rows(X, goals.Responsibilities(), error_covariances=error_covariances)
 
     def score(
-        self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None
+        self,
+        X: ArrayLike,
+        y: object = None,
+        sample_weight: ArrayLike | None = None,
+        *,
+        error_covariances: ArrayLike | None = None,
     ) -> float:
         """The mean log density of the rows.
 
@@ -257,14 +271,18 @@ class FastMixture(export.ConvertsToOnnx, DensityMixin, Estimator, metaclass=abc.
         y : ignored
         sample_weight : array-like of shape (n,), optional
             A weight of m counts as m copies of the row.
+        error_covariances : array-like of shape (n, d) or (n, d, d), optional
+            For `GaussianMixture` alone, as in its ``fit``.
 
         Returns
         -------
         float
         """
-        if sample_weight is None and reason_to_fall_back(self, X):
+        if sample_weight is None and error_covariances is None and reason_to_fall_back(self, X):
             return sklearn_class(self).score(self, X)
-        return self._mean_log_density(X, sample_weight=sample_weight)
+        return self._mean_log_density(
+            X, sample_weight=sample_weight, error_covariances=error_covariances
+        )
 
     def _mean_log_density(self, X: Data, **per_row: ArrayLike | None) -> float:
         totals = self._totals(X, False, **per_row)

@@ -202,6 +202,8 @@ class GaussianMixture(Streaming, LikelihoodMixture, SklearnGaussianMixture):
         y: object = None,
         sample_weight: ArrayLike | None = None,
         labels: ArrayLike | None = None,
+        *,
+        error_covariances: ArrayLike | None = None,
     ) -> Self:
         """Fit the mixture. If that fails or is interrupted, the estimator stays as it was.
 
@@ -215,12 +217,17 @@ class GaussianMixture(Streaming, LikelihoodMixture, SklearnGaussianMixture):
             A weight of m counts as m copies of the row.
         labels : array-like of shape (n,), optional
             The component of each row, or -1 where it is unknown.
+        error_covariances : array-like of shape (n, d) or (n, d, d), optional
+            The variance of each value's measurement error, or the covariance of each row's. The
+            mixture then describes the true values.
 
         Returns
         -------
         self
         """
-        self._fit(X, sample_weight=sample_weight, labels=labels)
+        self._fit(
+            X, sample_weight=sample_weight, labels=labels, error_covariances=error_covariances
+        )
         return self
 
     @or_sklearn
@@ -230,12 +237,18 @@ class GaussianMixture(Streaming, LikelihoodMixture, SklearnGaussianMixture):
         y: object = None,
         sample_weight: ArrayLike | None = None,
         labels: ArrayLike | None = None,
+        *,
+        error_covariances: ArrayLike | None = None,
     ) -> Array:
         """`fit`, then return the likeliest component of each row, as an ndarray of shape (n,).
 
         A row with a known label keeps it.
         """
-        return self._labels_of(self._fit(X, sample_weight=sample_weight, labels=labels))
+        return self._labels_of(
+            self._fit(
+                X, sample_weight=sample_weight, labels=labels, error_covariances=error_covariances
+            )
+        )
 
     partial_fit = UnlessSet("background", Streaming.partial_fit)
 
@@ -246,6 +259,7 @@ class GaussianMixture(Streaming, LikelihoodMixture, SklearnGaussianMixture):
             return None
         has_frozen_weights = maximizer.frozen is not None and maximizer.frozen.weights.any()
         others = {"frozen weights": has_frozen_weights, "allow_missing": self.allow_missing}
+        others["error_covariances"] = bool(source.summary.top_error)
         if refused := [name for name, is_used in others.items() if is_used]:
             raise ValueError(f"background does not combine with {' or '.join(refused)}.")
         box = box_around(source, columns.for_search(), maximizer)
@@ -269,6 +283,7 @@ class GaussianMixture(Streaming, LikelihoodMixture, SklearnGaussianMixture):
 
     #: Whether covariances that float32 cannot hold stay float64, even for float32 rows.
     _widens_covariances = True
+    _takes_errors = True
 
     def _write_parameters(self, mixture: Mixture, dtype: type) -> None:
         write_mixture(self, mixture, dtype, self._widens_covariances)
@@ -282,18 +297,20 @@ class GaussianMixture(Streaming, LikelihoodMixture, SklearnGaussianMixture):
     def _gaussians(self) -> Density:
         return read_mixture(self).density
 
-    def impute(self, X: ArrayLike) -> Array:
+    def impute(self, X: ArrayLike, *, error_covariances: ArrayLike | None = None) -> Array:
         """A copy of ``X`` with each NaN replaced by its mean given the rest of its row.
 
         Parameters
         ----------
         X : array-like of shape (n, d)
+        error_covariances : array-like of shape (n, d) or (n, d, d), optional
+            As in `fit`. Every value is then replaced by the posterior mean of the true one.
 
         Returns
         -------
         ndarray of shape (n, d)
         """
-        return self._score_rows(X, goals.Imputed())
+        return self._score_rows(X, goals.Imputed(), error_covariances=error_covariances)
 
     def __sklearn_tags__(self) -> Tags:
         # Past scikit-learn's class, which cannot read an array as init_params.

@@ -10,12 +10,21 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..data import Source
+from ..data.observed import observed
 from ..fitting import criteria
 from ..fitting.loop import restarts
 from ..fitting.loop.em import Fit
 from ..fitting.loop.learner import MaximumLikelihood
 from ..fitting.shrinkage import shrinkage_prior
-from ..fitting.starts import Extend, Given, RobustStarter, Starter, first_mixture, in_stable_order
+from ..fitting.starts import (
+    DeconvolvingStarter,
+    Extend,
+    Given,
+    RobustStarter,
+    Starter,
+    first_mixture,
+    in_stable_order,
+)
 from ..kernels import Array, Engine, quiet_blas
 from ..model import Mixture
 from ..model.families import FAMILIES, family_named
@@ -102,6 +111,8 @@ class LikelihoodMixture(FastMixture):
         fields = source, family, n_components, self.init_params, columns.for_search, rng, means
         if extend := self._extend(source, columns, maximizer):
             return RobustStarter(*fields, extend=extend)
+        if source.summary.top_error:
+            return DeconvolvingStarter(observed(source), *fields[1:], noisy=source)
         return Starter(*fields)
 
     @property
@@ -137,6 +148,7 @@ class LikelihoodMixture(FastMixture):
         return is_free and is_auto(self.init_params)
 
     def _learn(self, source: Source, rng: np.random.RandomState) -> Fit:
+        source = observed(source) if source.summary.top_error == 0 else source
         columns = ColumnMeasures(self, source)
         n_components = len(self.weights_) if self._resumes else int(self.n_components)
         maximizer = self._maximizer(columns.default_floor, n_components, source.n_features)
@@ -163,26 +175,48 @@ class LikelihoodMixture(FastMixture):
         frozen = as_frozen(self.frozen, family, n_components)
         return count_free_parameters(family, n_components, d, frozen)
 
-    def _criterion(self, name: str, X: ArrayLike, sample_weight: ArrayLike | None) -> float:
-        totals = self._totals(X, name == "icl", sample_weight=sample_weight)
+    def _criterion(
+        self, name: str, X: ArrayLike, sample_weight: ArrayLike | None, errors: ArrayLike | None
+    ) -> float:
+        totals = self._totals(
+            X, name == "icl", sample_weight=sample_weight, error_covariances=errors
+        )
         check_weights_are_counts(float(totals["weight"]), int(totals["n_rows"]), name)
         return float(criteria.scores(self._n_parameters(), totals)[name])
 
-    def bic(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+    def bic(
+        self,
+        X: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        error_covariances: ArrayLike | None = None,
+    ) -> float:
         """The Bayesian information criterion on ``X`` (n, d). Lower is better.
 
         With ``sample_weight`` (n,), the number of rows is the sum of the weights.
         """
-        return self._criterion("bic", X, sample_weight)
+        return self._criterion("bic", X, sample_weight, error_covariances)
 
-    def aic(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+    def aic(
+        self,
+        X: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        error_covariances: ArrayLike | None = None,
+    ) -> float:
         """Akaike's information criterion on ``X`` (n, d). Lower is better."""
-        return self._criterion("aic", X, sample_weight)
+        return self._criterion("aic", X, sample_weight, error_covariances)
 
-    def icl(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+    def icl(
+        self,
+        X: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        error_covariances: ArrayLike | None = None,
+    ) -> float:
         """The integrated completed likelihood on ``X`` (n, d). Lower is better.
 
         It is `bic` less twice the sum of the log of each row's largest responsibility, so it
         prefers components that are well apart.
         """
-        return self._criterion("icl", X, sample_weight)
+        return self._criterion("icl", X, sample_weight, error_covariances)

@@ -38,12 +38,9 @@ class DeconvolvingStarter(Starter):
         size = sample_sizes(self.source, self.n_components)[0] / _PRECISE_SHARE
         return self.noisy.sample(int(size), np.random.default_rng(0))
 
-    def _pilot(self, statistics: Statistics) -> Fit[Mixture]:
-        """A short run on a sample, with its errors."""
-        family, source = (
-            UNCONSTRAINED[self.family.layout],
-            InMemory(self._sample, self.noisy.engine),
-        )
+    def _pilot(self, rows: Rows, statistics: Statistics) -> Fit[Mixture]:
+        """A short run on some rows, with their errors."""
+        family, source = UNCONSTRAINED[self.family.layout], InMemory(rows, self.noisy.engine)
         floor = Safeguards.floored(self.columns().floor_for(family.is_scale_free))
         maximizer = Maximizer(family, floor, on_empty="reseed", engine=source.engine)
         learner = MaximumLikelihood(source, maximizer)
@@ -72,7 +69,8 @@ class DeconvolvingStarter(Starter):
             problem = self.family, self.n_components, "auto", self.columns, self.rng, self.means
             found = Starter(InMemory(rows, self.source.engine), *problem).statistics()
             starts.append(found.scaled(self.source.total_weight / rows.total_weight))
-        best = max(map(self._pilot, starts), key=lambda fit: float(fit.objective))
+        pilots = (self._pilot(self._sample, start) for start in starts)
+        best = max(pilots, key=lambda fit: float(fit.objective))
         assert best.statistics is not None
         return best.statistics
 
@@ -81,7 +79,8 @@ class DeconvolvingStarter(Starter):
         shares, clusters = super().preview(start)
 
         def deconvolved() -> Statistics:
-            statistics = self._pilot(clusters()).statistics
+            # These clusters need not be numbered as the labels are.
+            statistics = self._pilot(self._sample.replace(labels=None), clusters()).statistics
             assert statistics is not None
             return statistics
 
