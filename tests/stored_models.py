@@ -48,6 +48,14 @@ BUILDERS = {
     "MixtureSearch": lambda: fastmix.MixtureSearch(
         range(2, 4), ["EII", "full"], random_state=0
     ).fit(FRAME),
+    "MergedMixture": lambda: fastmix.MergedMixture(fastmix.GaussianMixture(4, random_state=0)).fit(
+        X
+    ),
+    "StudentMixture": lambda: fastmix.StudentMixture(3, random_state=0).fit(FRAME),
+    "Mixture of Student's t": lambda: fastmix.StudentMixture(3, random_state=0).fit(X).mixture_,
+    "Mixture with a background": lambda: (
+        fastmix.GaussianMixture(3, background=True, random_state=0).fit(X).mixture_
+    ),
 }
 
 

@@ -68,6 +68,14 @@ def test_the_density_integrates_to_one_over_the_box():
     assert heights.mean() * 25 == pytest.approx(1, abs=1e-9)
 
 
+def test_the_distribution_function_and_its_inverse():
+    model, levels = over_background(), np.array([1e-6, 0.01, 0.3, 0.9, 0.9999])
+    x = model.quantile(levels)[:, 1]
+    own = stats.norm(model.means[:, 1], model.covariances[:, 1, 1] ** 0.5).cdf(x[:, None])
+    assert_allclose(own @ model.weights + 0.2 * stats.uniform(-12, 25).cdf(x), levels, rtol=1e-6)
+    assert_allclose(model.cdf(x[:, None])[:, 1], levels, rtol=1e-6)
+
+
 def test_samples_of_the_background_fill_its_box():
     X, labels = over_background().sample(20_000, 0)
     assert (labels == -1).mean() == pytest.approx(0.2, abs=0.01)

@@ -221,6 +221,29 @@ def test_the_background_can_be_switched_off_and_on():
     assert model.set_params(background=True).fit(X).predict_proba(X).shape == (2000, 5)
 
 
+@both
+def test_plots_show_the_models_own_density(make):
+    plot = pytest.importorskip("fastmix.plot")
+    model = make().fit(X := groups(2000, 4, 0.1)[0])
+    lines = {line.get_label(): line.get_data() for line in plot.density(model, X).lines}
+    grid, heights = lines.pop("mixture")
+    assert_allclose(heights, sum(part for _, part in lines.values()))
+    assert_allclose(np.log(heights), model.mixture_.marginal([0]).log_prob(grid[:, None]))
+    (rows, labels), ax = model.sample(20_000), plot.ellipses(model, X, coverage=0.9)
+    for k, ellipse in enumerate(ax.patches):
+        inside = ellipse.get_path().contains_points(rows[labels == k, :2])
+        assert inside.mean() == pytest.approx(0.9, abs=0.04)
+    assert len(ax.patches) == 4
+    plot.style.pyplot.close("all")
+
+
+@both
+def test_components_merge_into_clusters(make):
+    X, labels = groups(5000, debris=0.1 * (make is with_background))
+    merged = fastmix.MergedMixture(make(6), n_clusters=4).fit(X)
+    assert adjusted_rand_score(labels, merged.labels_) > 0.9
+
+
 def test_compat_draws_from_its_background():
     model = compat.GaussianMixture(4, background=True, random_state=0)
     labels = model.fit(groups(2000, debris=0.3)[0]).sample(5000)[1]

@@ -39,6 +39,8 @@ from .stored_models import BUILDERS, FRAME, X, predictions
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
 VERSION_1 = Path(__file__).parent / "data" / "format_1"
+IN_FIRST_RELEASE = sorted({file.stem for file in VERSION_1.glob("*.npz")} - {"predictions"})
+ESTIMATORS = [name for name, kind in KINDS.items() if not issubclass(kind.cls, Mixture)]
 PICKLES = VERSION_1.with_name("pickles_0.1.0")
 
 
@@ -90,7 +92,7 @@ def test_a_loaded_model_is_the_same_and_predicts_the_same_bits(name, path):
     assert_array_equal(predictions(loaded), predictions(model), strict=True)
 
 
-@pytest.mark.parametrize("name", KINDS)
+@pytest.mark.parametrize("name", IN_FIRST_RELEASE)
 def test_files_of_version_1_still_load(name):
     model = load(VERSION_1 / f"{name}.npz")
     assert type(model) is KINDS[name].cls
@@ -371,7 +373,7 @@ def test_a_stream_pickled_by_the_first_release_remembers_its_rows():
     assert_allclose(model.partial_fit(FRAME[50:51]).means_, before, atol=0.2)
 
 
-@pytest.mark.parametrize("name", [name for name in KINDS if name != "Mixture"])
+@pytest.mark.parametrize("name", ESTIMATORS)
 def test_a_pickle_names_only_estimators_and_the_storage(name):
     model, modules = built(name), set()
 
@@ -383,6 +385,6 @@ def test_a_pickle_names_only_estimators_and_the_storage(name):
     assert_identical(Recorder(io.BytesIO(pickle.dumps(model))).load(), model)
     allowed = {
         "fastmix.storage",
-        *(KINDS[name].cls.__module__ for name in KINDS if name != "Mixture"),
+        *(KINDS[name].cls.__module__ for name in ESTIMATORS),
     }
     assert {module for module in modules if module.startswith("fastmix")} <= allowed

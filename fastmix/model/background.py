@@ -13,6 +13,7 @@ from .extension import Extension
 from .mixture import Mixture, log_weights
 from .sampling import Seed
 from .statistics import Statistics
+from .univariate import Univariate
 from .validation import as_parameter
 
 # The M-step leaves the background at least this, since from 0 it could never take a row again.
@@ -77,6 +78,18 @@ class WithBackground(Extension):
             return X, labels
         rows, components = self.gaussians.sample(n - n_own, rng)
         return np.concatenate([rows, X]), np.append(components, labels)
+
+    def _columns(self) -> list[Univariate]:
+        shares = np.append(self.weights, self.background_weight)[:, None]
+        return [
+            Univariate(
+                shares / shares.sum(),
+                np.vstack([column.means, (low + high) / 2]),
+                np.vstack([column.widths, (high - low) / 2]),
+                has_background=True,
+            )
+            for column, low, high in zip(self.gaussians._columns(), *self.box)
+        ]
 
     def marginal(self, columns: ArrayLike) -> Self:
         return self._like(self.gaussians.marginal(columns), box=self.box[:, self._numbers(columns)])

@@ -152,8 +152,3 @@ class StudentComponents(Extension):
         factored = family.factorize(scales, others.means.shape[1])
         scaled = Mixture.of(family, known.responsibilities(row)[0], others.means, factored)
         return self._like(scaled.named(others.names), degrees_of_freedom=dof + row.size)
-
-    def radii(self, coverage: float) -> Array:
-        """The Mahalanobis distance that holds this share of each component in a plane, (K,)."""
-        dof = self.degrees_of_freedom
-        return np.sqrt(dof * np.expm1(-2 * np.log1p(-coverage) / dof))

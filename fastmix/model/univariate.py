@@ -26,16 +26,22 @@ class Univariate(NamedTuple):
     widths: Array
     #: With these, the components are Student's t, and the widths are their scales.
     dof: Array | None = None
+    #: Whether the last component is uniform instead, within one width of its mean.
+    has_background: bool = False
 
     def cdf(self, x: Array) -> Array:
         """The probability of a value up to ``x`` (b,)."""
         z = (x - self.means) / self.widths
         own = ndtr(z) if self.dof is None else stdtr(self.dof, z)
+        if self.has_background:
+            own[-1] = np.clip((z[-1] + 1) / 2, 0, 1)
         return np.asarray((self.shares * own).sum(axis=0))
 
     def pdf(self, x: Array) -> Array:
         z = (x - self.means) / self.widths
         own = np.exp(-z * z / 2) / _ROOT_2PI if self.dof is None else stats.t.pdf(z, self.dof)
+        if self.has_background:
+            own[-1] = (np.abs(z[-1]) < 1) / 2
         return np.asarray((self.shares / self.widths * own).sum(axis=0))
 
     def quantile(self, levels: Array) -> Array:
@@ -48,12 +54,14 @@ class Univariate(NamedTuple):
 
     def _take(self, chosen: Array) -> "Univariate":
         shares, means, widths = (a if a.shape[1] == 1 else a[:, chosen] for a in self[:3])
-        return Univariate(shares, means, widths, self.dof)
+        return self._replace(shares=shares, means=means, widths=widths)
 
     def _solve(self, levels: Array) -> Array:
         """Newton's method, within the bracket that the components' own quantiles give."""
         standard = ndtri(levels) if self.dof is None else stats.t.ppf(levels, self.dof)
         own, mixtures = self.means + self.widths * standard, self
+        if self.has_background:
+            own[-1] = self.means[-1] + self.widths[-1] * (2 * levels - 1)
         low, high, guess = own.min(axis=0), own.max(axis=0), (self.shares * own).sum(axis=0)
         found, pending, last_move = guess.copy(), np.arange(len(guess)), high - low
         levels = np.broadcast_to(levels, guess.shape)

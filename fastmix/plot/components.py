@@ -9,22 +9,30 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..kernels import Array
+from ..model import Mixture
+from ..model.background import WithBackground
+from ..model.student import StudentComponents
 from .scene import Scene, stage
 from .style import Axes, axes_or_new, colours, label, pyplot
 
 _TURN = np.linspace(0, 2 * math.pi, 129)
 _DEFAULT_PAIRS = 6
+_GREY = 0.6, 0.6, 0.6, 1.0
 
 
 def _palette(scene: Scene) -> Any:
-    return colours(scene.clusters.max() + 1)[scene.clusters]
+    """A colour for each component, and last a grey for the label -1."""
+    return np.vstack([colours(scene.clusters.max() + 1)[scene.clusters], _GREY])
 
 
-def _radius(coverage: float) -> float:
-    """The Mahalanobis distance within which a Gaussian in the plane has this share of its mass."""
+def _radii(mixture: Mixture, coverage: float) -> Array:
+    """The Mahalanobis distance that holds this share of each component's mass in a plane."""
     if not 0 < coverage < 1:
         raise ValueError(f"coverage must lie between 0 and 1, got {coverage!r}.")
-    return math.sqrt(-2 * math.log1p(-coverage))
+    squares = np.full(len(mixture.weights), -2 * math.log1p(-coverage))
+    if isinstance(mixture, StudentComponents):
+        squares = mixture.degrees_of_freedom * np.expm1(squares / mixture.degrees_of_freedom)
+    return np.sqrt(squares)
 
 
 def _outline(mean: Array, covariance: Array, radius: float) -> Array:
@@ -34,7 +42,7 @@ def _outline(mean: Array, covariance: Array, radius: float) -> Array:
     return mean + radius * deviations * np.cos(_TURN[:, None] + [0, phase])
 
 
-def _draw_plane(ax: Axes, scene: Scene, columns: list[int], radius: float) -> None:
+def _draw_plane(ax: Axes, scene: Scene, columns: list[int], radii: Array) -> None:
     mixture, is_shown = scene.mixture.marginal(columns), scene.in_view(columns)
     palette, points = _palette(scene), scene.X[is_shown][:, columns]
     if len(points):
@@ -43,7 +51,7 @@ def _draw_plane(ax: Axes, scene: Scene, columns: list[int], radius: float) -> No
         ax.scatter(points[:, 0], points[:, 1], s=size, c=palette[scene.labels[is_shown]], **style)
     low, high = np.transpose([scene.window(column) for column in columns])
     for k in np.flatnonzero(mixture.weights > 0):
-        outline = _outline(mixture.means[k], mixture.covariance_matrices[k], radius)
+        outline = _outline(mixture.means[k], mixture.covariance_matrices[k], radii[k])
         edge = {"edgecolor": palette[k, :3] * 0.7, "linewidth": 1.5, "zorder": 3}
         ax.add_artist(pyplot.Polygon(outline, fill=False, label=f"component {k}", **edge))
         ax.update_datalim(outline.clip(low, high))
@@ -82,10 +90,13 @@ def _draw_density(ax: Axes, scene: Scene, column: int, bins: Any = None) -> None
     own = mixture.means + np.sqrt(mixture.covariance_matrices[:, 0]) * np.linspace(-4, 4, 41)
     grid = np.union1d(np.linspace(low, high, 400), own[(own > low) & (own < high)])
     parts = mixture.weights * np.exp(mixture.component_log_prob(grid[:, None]))
-    ax.plot(grid, parts.sum(axis=1), color="black", linewidth=2, label="mixture")
+    whole = np.exp(mixture.log_prob(grid[:, None]))
+    ax.plot(grid, whole, color="black", linewidth=2, label="mixture")
     palette = _palette(scene)
     for k in np.flatnonzero(mixture.weights > 0):
         ax.plot(grid, parts[:, k], color=palette[k], linewidth=1.2, label=f"component {k}")
+    if isinstance(mixture, WithBackground):
+        ax.plot(grid, whole - parts.sum(axis=1), color=_GREY, linewidth=1.2, label="background")
     ax.set_ylim(bottom=0, auto=None)
     if ax.get_ylim()[1] > ceiling:
         ax.set_ylim(top=ceiling)
@@ -123,11 +134,12 @@ def ellipses(
     -------
     matplotlib.axes.Axes
     """
-    scene, radius = stage(model, X, sample_weight, max_rows), _radius(coverage)
+    scene = stage(model, X, sample_weight, max_rows)
+    radii = _radii(scene.mixture, coverage)
     if len(scene.names) < 2 or len(columns := scene.columns(features)) != 2:
         raise ValueError("ellipses needs two features. Use density for one, and pairs for more.")
     ax = axes_or_new(ax)
-    _draw_plane(ax, scene, columns, radius)
+    _draw_plane(ax, scene, columns, radii)
     return ax
 
 
@@ -187,7 +199,8 @@ def pairs(
     -------
     ndarray of matplotlib.axes.Axes of shape (m, m)
     """
-    scene, radius = stage(model, X, sample_weight, max_rows), _radius(coverage)
+    scene = stage(model, X, sample_weight, max_rows)
+    radii = _radii(scene.mixture, coverage)
     first = range(len(scene.names))[:_DEFAULT_PAIRS]
     columns = scene.columns(first if features is None else features)
     m = len(columns)
@@ -203,7 +216,7 @@ def pairs(
             _draw_density(ax, scene, columns[i])
             ax.set_yticks([])
         else:
-            _draw_plane(ax, scene, [columns[j], columns[i]], radius)
+            _draw_plane(ax, scene, [columns[j], columns[i]], radii)
         x, y = scene.names[columns[j]], scene.names[columns[i]]
         label(ax, x if i == m - 1 else "", y if j == 0 else "")
         ax.tick_params(labelbottom=i == m - 1, labelleft=j == 0 or (i, j) == (0, 1))

@@ -55,6 +55,15 @@ def _densest_first(rows: Rows, columns: Columns) -> Rows:
     return rows.take(np.argsort(log_volumes - np.log(masses), kind="stable"))
 
 
+def _log_prior_of_weights(statistics: Statistics) -> Array:
+    """A Dirichlet prior of d + 1 rows for each component.
+
+    Without it, spare components would gain a little more from chance clumps of outliers than from
+    splitting a group.
+    """
+    return (statistics.means.shape[-1] + 1) * np.log(statistics.shares + 1e-12).sum(axis=-1)
+
+
 @dataclasses.dataclass(kw_only=True)
 class RobustStarter(Starter):
     extend: Extend
@@ -102,6 +111,7 @@ class RobustStarter(Starter):
         trials = Trials(layout, SETTINGS).run(
             samples, starts, _PILOT_STEPS, extend=self._extend_each
         )
-        best = batch.take(trials.best_of_each(len(kept)), 0)
+        merits = trials.merit + _log_prior_of_weights(trials.statistics) / samples.weights
+        best = batch.take(trials._replace(merit=merits).best_of_each(len(kept)), 0)
         self._pilot = cast(Extension, best.mixture)
         return best.statistics.scaled(sample.row_weights[0])
