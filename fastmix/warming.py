@@ -19,7 +19,7 @@ from .kernels import Array
 from .model.families import family_named
 
 # Any other width runs on the machine code of one of these.
-_WIDTHS = (*range(1, 9), *range(13, 17))
+_WIDTHS = (*range(1, 9), *range(13, 17), *range(82, 90, 2))
 _N_COMPONENTS = 4
 # Enough values that a pass takes threads and, for float32 rows, float32 arithmetic.
 _N_VALUES = 100_000
@@ -50,6 +50,16 @@ def _heavy(X: Array, family: str) -> Array:
     return np.tile(X, (1 + int(HEAVY_WORK // work), 1))
 
 
+def _warm_low_rank(d: int, dtype: DTypeLike) -> None:
+    """Any other number of factors runs on the machine code of one of these."""
+    X = _clusters(max(d, 9), dtype)
+    for n_factors in 4, 8:
+        model = GaussianMixture(covariance_type="low_rank", n_factors=n_factors)
+        _exercise(model, X)
+        _exercise(model, X[:100])
+        _fit(model, _heavy(X, "low_rank"))
+
+
 def warmup(
     n_features: int | Iterable[int] = _WIDTHS,
     covariance_types: str | Iterable[str] = SKLEARN_FAMILIES,
@@ -75,6 +85,9 @@ def warmup(
     widths: Any = [n_features] if isinstance(n_features, Integral) else n_features
     families = [covariance_types] if isinstance(covariance_types, str) else covariance_types
     for d, dtype, family in itertools.product(widths, dtypes, families):
+        if family_named(family).has_factors:
+            _warm_low_rank(d, dtype)
+            continue
         X = _clusters(d, dtype)
         estimators: list[type] = [GaussianMixture, compat.GaussianMixture]
         if family in SKLEARN_FAMILIES:

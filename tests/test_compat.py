@@ -331,6 +331,7 @@ class TestToSklearn:
     @pytest.mark.parametrize("family", FAMILIES)
     def test_every_family_is_expressed(self, family, iris):
         options = {"covariance_shape": np.eye(4)} if family == "fixed_shape" else {}
+        options |= {"n_factors": 2} if family == "low_rank" else {}
         options |= {"init_params": "kmeans", "max_iter": 2, "random_state": 0}
         ours = fastmix.GaussianMixture(3, covariance_type=family, **options).fit(iris)
         theirs = ours.to_sklearn()

@@ -100,7 +100,7 @@ def test_files_of_version_1_still_load(name):
         assert_allclose(predictions(model), expected[name], rtol=1e-10)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", [name for name in FAMILIES if name != "low_rank"])
 def test_every_family_resumes_as_the_original_does(family, path):
     options = {"covariance_shape": np.diag([1.0, 2, 3])} if family == "fixed_shape" else {}
     start = {"init_params": "random_from_data", "random_state": 0, "tol": 0, "max_iter": 2}

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator
 
+from .loadings import whole_matrices
+
 #: In the order in which they count when none was changed later than another.
 COVARIANCE_ATTRIBUTES = "precisions_cholesky_", "covariances_", "precisions_"
 # Keys of an estimator's own. The second maps each array that a caller has had to its checksum.
@@ -54,6 +56,8 @@ class Watched:
 
     def __get__(self, estimator: BaseEstimator | None, owner: type) -> Any:
         state, name = {} if estimator is None else vars(estimator), self._name
+        if name not in state and estimator is not None and "loadings_" in state:
+            return whole_matrices(estimator, name)
         if name not in state:
             raise AttributeError(f"{owner.__name__!r} object has no attribute {name!r}")
         if HANDED_OUT in state and name not in state[HANDED_OUT]:

@@ -21,6 +21,7 @@ from ..model.background import WithBackground
 from ..model.families import Family, family_named
 from ..model.student import StudentComponents
 from .assignment import COVARIANCE_ATTRIBUTES, forget_assignments, last_assigned, peek
+from .loadings import LOADING_ATTRIBUTES, is_low_rank, loading_arrays, read_loadings
 
 _MIXTURE = "weights_", "means_", "precisions_cholesky_", "covariances_"
 _SCORED = "weights_", "means_", "weight_concentration_", "mean_precision_", "degrees_of_freedom_"
@@ -70,9 +71,12 @@ def public_arrays(mixture: Mixture, dtype: type, widens: bool = False) -> dict[s
 def write_mixture(
     estimator: BaseEstimator, mixture: Mixture, dtype: type, widens: bool = False
 ) -> None:
-    vars(estimator).update(public_arrays(mixture, dtype, widens))
-    for name in _BACKGROUND:
+    has_factors = mixture.family.has_factors
+    for name in _BACKGROUND + (COVARIANCE_ATTRIBUTES if has_factors else LOADING_ATTRIBUTES):
         vars(estimator).pop(name, None)
+    vars(estimator).update(
+        loading_arrays(mixture, dtype) if has_factors else public_arrays(mixture, dtype, widens)
+    )
     if isinstance(mixture, WithBackground):
         estimator.background_weight_ = float(mixture.background_weight)
         estimator.background_box_ = mixture.box.copy()
@@ -114,6 +118,13 @@ def _from_factors(
 
 def _followed(estimator: BaseEstimator) -> str:
     """The attribute that gives the covariances."""
+    if is_low_rank(estimator):
+        if name := last_assigned(estimator):
+            raise ValueError(
+                f"covariance_type='low_rank' follows loadings_ and noise_variances_, but {name} "
+                "was assigned. Delete it."
+            )
+        return "loadings_"
     present = (name for name in COVARIANCE_ATTRIBUTES if peek(estimator, name) is not None)
     if name := last_assigned(estimator) or next(present, None):
         return name
@@ -140,7 +151,9 @@ def read_mixture(estimator: BaseEstimator, need_covariances: bool = False) -> Mi
         means.shape,
         _followed(estimator),
     )
-    if name == "precisions_cholesky_":
+    if name == "loadings_":
+        family, factored = read_loadings(estimator)
+    elif name == "precisions_cholesky_":
         factored = _from_factors(estimator, family, K, d, need_covariances)
     else:
         factored = family.checked(peek(estimator, name), K, d, name)
@@ -186,7 +199,10 @@ def remembered(build: Callable[[BaseEstimator], Density]) -> Callable[[BaseEstim
         followed = _followed(estimator)
         given = [
             peek(estimator, followed),
-            *[getattr(estimator, name, ()) for name in _SCORED + _BACKGROUND],
+            *[
+                getattr(estimator, name, ())
+                for name in _SCORED + _BACKGROUND + LOADING_ATTRIBUTES[1:]
+            ],
         ]
         values = [np.asarray(value, np.float64) for value in given]
         if sum([value.size for value in values]) > _MOST_REMEMBERED_VALUES:

@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from ..kernels import FULL
 from ..model import Mixture
 from ..model.families import UNCONSTRAINED
 from .attributes import public_arrays
@@ -48,8 +49,11 @@ def _parameters(estimator: BaseEstimator, mixture: Mixture) -> dict[str, object]
 def to_sklearn(estimator: BaseEstimator, mixture: Mixture, dtype: type) -> BaseEstimator:
     """A copy with the narrowest of scikit-learn's four families that holds the covariances."""
     check_exportable(estimator, "scikit-learn")
-    family = UNCONSTRAINED[mixture.family.layout]
-    mixture = Mixture.of(family, mixture.weights, mixture.means, mixture.factored)
+    family, factored = UNCONSTRAINED.get(mixture.family.layout), mixture.factored
+    if family is None:
+        family = UNCONSTRAINED[FULL]
+        factored = family.factorize(mixture.covariance_matrices, mixture.means.shape[1])
+    mixture = Mixture.of(family, mixture.weights, mixture.means, factored)
     exported = sklearn_class(estimator)(**_parameters(estimator, mixture))
     state, names = vars(estimator), (*SKLEARN_ATTRIBUTES, "feature_names_in_")
     vars(exported).update({name: state[name] for name in names if name in state})

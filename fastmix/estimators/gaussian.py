@@ -18,16 +18,18 @@ from ..fitting.starts import Extend, Starter
 from ..kernels import Array, Density, goals
 from ..model import Mixture
 from ..model.background import WithBackground
+from ..model.families import FAMILIES
 from ..model.maximization import Maximizer, OnEmpty
 from ..model.sampling import Seed
 from .attributes import read_mixture, remembered, write_mixture
 from .fallback import or_sklearn
 from .likelihood import LIKELIHOOD_CONSTRAINTS, LikelihoodMixture
+from .loadings import check_low_rank, is_low_rank
 from .options import ColumnMeasures
-from .sklearn_private import CONSTRAINTS, Interval
+from .sklearn_private import CONSTRAINTS, Interval, StrOptions
 from .streaming import Streaming
 from .unavailable import UnlessSet
-from .validation import Constraints, Data
+from .validation import COUNT, Constraints, Data
 
 _FIRST_BACKGROUND_WEIGHT = 0.1
 
@@ -43,7 +45,9 @@ class GaussianMixture(Streaming, LikelihoodMixture, SklearnGaussianMixture):
     n_components : int, default=1
     covariance_type : str, default="full"
         "full", "tied", "diag" or "spherical"; or "fixed_shape" or one of mclust's 14 codes, such
-        as "VEV", whose ``covariances_`` have the shape (K, d, d).
+        as "VEV", whose ``covariances_`` have the shape (K, d, d); or "low_rank", for wide rows.
+    n_factors : int, optional
+        For "low_rank", the rank q of what each covariance adds to a diagonal matrix.
     eigenvalue_floor : "auto", float or array-like of shape (d,), default="auto"
         Each covariance is at least this diagonal matrix. "auto" is each column's resolution, in its
         own units, and is off if ``reg_covar`` is given or ``penalty`` or ``min_scale`` is positive.
@@ -106,6 +110,11 @@ class GaussianMixture(Streaming, LikelihoodMixture, SklearnGaussianMixture):
     means_ : ndarray of shape (K, d)
     covariances_, precisions_, precisions_cholesky_ : ndarray
         Of shape (d, d) if "tied", (K, d) if "diag", (K,) if "spherical", and else (K, d, d).
+        If "low_rank", they are read-only, and are computed each time that they are read.
+    loadings_ : ndarray of shape (K, d, q)
+        If "low_rank", each component's factors, strongest first.
+    noise_variances_ : ndarray of shape (K, d)
+        If "low_rank", the diagonal that a covariance adds to ``loadings_[k] @ loadings_[k].T``.
     background_weight_ : float
         With a background, its share of the rows. ``weights_`` sums to the rest.
     background_box_ : ndarray of shape (2, d)
@@ -130,6 +139,8 @@ class GaussianMixture(Streaming, LikelihoodMixture, SklearnGaussianMixture):
     _parameter_constraints: ClassVar[Constraints] = {
         **CONSTRAINTS[SklearnGaussianMixture],
         **LIKELIHOOD_CONSTRAINTS,
+        "covariance_type": [StrOptions(set(FAMILIES))],
+        "n_factors": [COUNT, None],
         "frozen": [Mapping, None],
         "background": ["boolean", Interval(Real, 0, None, closed="neither")],
         "allow_missing": ["boolean"],
@@ -141,6 +152,7 @@ class GaussianMixture(Streaming, LikelihoodMixture, SklearnGaussianMixture):
         n_components: int = 1,
         *,
         covariance_type: str = "full",
+        n_factors: int | None = None,
         eigenvalue_floor: ArrayLike | Literal["auto"] = "auto",
         shrinkage: float | Literal["auto"] = "auto",
         penalty: float | None = None,
@@ -182,6 +194,7 @@ class GaussianMixture(Streaming, LikelihoodMixture, SklearnGaussianMixture):
             verbose=verbose,
             verbose_interval=verbose_interval,
         )
+        self.n_factors = n_factors
         self.eigenvalue_floor = eigenvalue_floor
         self.shrinkage = shrinkage
         self.penalty = penalty
@@ -250,7 +263,12 @@ class GaussianMixture(Streaming, LikelihoodMixture, SklearnGaussianMixture):
             )
         )
 
-    partial_fit = UnlessSet("background", Streaming.partial_fit)
+    partial_fit = UnlessSet(Streaming.partial_fit, "background", "n_factors")
+
+    def _check(self, source: Source) -> None:
+        super()._check(source)
+        if is_low_rank(self):
+            check_low_rank(self, source, self._resumes)
 
     def _extend(
         self, source: Source, columns: ColumnMeasures, maximizer: Maximizer

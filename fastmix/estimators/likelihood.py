@@ -32,13 +32,14 @@ from ..model.frozen import as_frozen, count_free_parameters
 from ..model.maximization import ON_EMPTY, Maximizer, as_penalty
 from ..model.validation import as_mixing_weights, as_parameter, check_weights_are_counts
 from .base import FastMixture
+from .loadings import read_loadings
 from .options import ColumnMeasures, DefaultFloor, safeguards, shrinkage_strength
 from .sklearn_private import StrOptions
 from .validation import AUTO, NOT_NEGATIVE, SHARED_CONSTRAINTS, Constraints, is_auto
 
 LIKELIHOOD_CONSTRAINTS: Constraints = {
     **SHARED_CONSTRAINTS,
-    "covariance_type": [StrOptions(set(FAMILIES))],
+    "covariance_type": [StrOptions(set(FAMILIES) - {"low_rank"})],
     "shrinkage": [AUTO, NOT_NEGATIVE],
     "penalty": [NOT_NEGATIVE, None],
     "covariance_shape": ["array-like", None],
@@ -50,8 +51,9 @@ LIKELIHOOD_CONSTRAINTS: Constraints = {
 class LikelihoodMixture(FastMixture):
     """EM on the likelihood. A subclass says what it adds to Gaussians, and keeps the attributes."""
 
-    #: An option that not every subclass has.
+    #: Options that not every subclass has.
     frozen: Mapping[str, Any] | None = None
+    n_factors: int | None = None
 
     @abc.abstractmethod
     def _extend(
@@ -73,8 +75,9 @@ class LikelihoodMixture(FastMixture):
             raise ValueError(
                 f"Components were dropped. Give covariance_shape for the {n_components} left."
             )
+        options = {"min_scale": self.min_scale, "n_factors": self.n_factors}
         return Maximizer(
-            family.configured(n_components, d, covariance_shape=shape, min_scale=self.min_scale),
+            family.configured(n_components, d, covariance_shape=shape, **options),
             safeguards(self, d, default_floor),
             as_penalty(family, d, self.penalty or 0.0),
             self.on_empty,
@@ -107,7 +110,7 @@ class LikelihoodMixture(FastMixture):
         rng: np.random.RandomState,
     ) -> Starter:
         means = None if self._resumes else self._given(maximizer, source.n_features).means
-        family, n_components = maximizer.family, int(self.n_components)
+        family, n_components = maximizer.family.for_starts, int(self.n_components)
         fields = source, family, n_components, self.init_params, columns.for_search, rng, means
         if extend := self._extend(source, columns, maximizer):
             return RobustStarter(*fields, extend=extend)
@@ -132,11 +135,10 @@ class LikelihoodMixture(FastMixture):
         summary, strength = starter.source.summary, shrinkage_strength(self)
         if strength == 0:
             return np.zeros(np.shape(summary.n_rows)), maximizer
-        preview = starter.preview(
-            self._start(starter, maximizer) if self._has_whole_start else None
-        )
+        start = self._start(starter, maximizer) if self._has_whole_start else None
+        preview = starter.preview(start and start.without_factors())
         strengths, prior = shrinkage_prior(
-            maximizer.family, summary, *preview, lambda: starter.columns().floor, strength
+            starter.family, summary, *preview, lambda: starter.columns().floor, strength
         )
         prior = prior.plus(maximizer.prior) if prior else maximizer.prior
         return strengths, dataclasses.replace(maximizer, prior=prior)
@@ -172,6 +174,7 @@ class LikelihoodMixture(FastMixture):
 
     def _n_parameters(self) -> int:
         family, (n_components, d) = family_named(self.covariance_type), np.shape(self.means_)
+        family = read_loadings(self)[0] if family.has_factors else family
         frozen = as_frozen(self.frozen, family, n_components)
         return count_free_parameters(family, n_components, d, frozen)
 

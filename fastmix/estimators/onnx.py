@@ -12,15 +12,18 @@ from skl2onnx.algebra import onnx_ops as op
 from skl2onnx.common.data_types import Int64TensorType, guess_numpy_type, guess_tensor_type
 from sklearn.base import BaseEstimator
 
-from ..kernels import Array, Gaussians
+from ..kernels import Array, Density
+from ..model.families import UNCONSTRAINED
 from .export import scorer_of
 
 # skl2onnx's scopes, operators and variables have no public types.
 Node = Any
 
 
-def _squared_distances(X: Node, density: Gaussians, dtype: type, version: int) -> Node:
+def _squared_distances(X: Node, density: Density, dtype: type, version: int) -> Node:
     """The squared Mahalanobis distances, of shape (n, K)."""
+    if density.layout not in UNCONSTRAINED:
+        density = density.as_full()
     factors: Array = density.factors.astype(dtype)
     centred = op.OnnxSub(X, density.means[:, None].astype(dtype), op_version=version)  # (K, n, d)
     if density.layout.is_diagonal:

@@ -21,7 +21,7 @@ from ..fitting.selection import Selection, hold_out, ranked
 from ..fitting.starts import in_stable_order
 from ..kernels import Array, Engine, quiet_blas
 from ..model import Mixture
-from ..model.families import CODES, FAMILIES, Family
+from ..model.families import CODES, FAMILIES, Family, LowRank
 from ..model.maximization import Maximizer, as_penalty
 from ..model.sampling import Seed, generator
 from ..model.validation import check_weights_are_counts
@@ -29,6 +29,7 @@ from .attributes import write_mixture
 from .base import Estimator
 from .export import ConvertsToOnnx
 from .gaussian import GaussianMixture
+from .loadings import check_low_rank
 from .options import ColumnMeasures, DefaultFloor, loop_options, safeguards, shrinkage_strength
 from .progress import progress_bar
 from .sklearn_private import Interval, StrOptions
@@ -41,10 +42,10 @@ _PASSED_ON = (
 _SEARCHABLE = [name for name in FAMILIES if name != "fixed_shape"]
 
 
-def _as_counts(n_components: Any) -> list[int]:
-    counts = list(n_components) if isinstance(n_components, Iterable) else [n_components]
+def _as_counts(given: Any, name: str = "n_components") -> list[int]:
+    counts = list(given) if isinstance(given, Iterable) else [given]
     if not counts or not all(isinstance(K, Integral) and int(K) >= 1 for K in counts):
-        raise ValueError(f"n_components must hold whole numbers >= 1, got {n_components!r}.")
+        raise ValueError(f"{name} must hold whole numbers >= 1, got {given!r}.")
     return sorted(set(map(int, counts)))
 
 
@@ -55,6 +56,25 @@ def _as_names(covariance_types: Any, n_features: int) -> list[str]:
     if not names or not all(isinstance(name, str) and name in _SEARCHABLE for name in names):
         raise ValueError(f"covariance_types must be among {_SEARCHABLE}, got {covariance_types!r}.")
     return list(dict.fromkeys(map(str, names)))
+
+
+def _as_families(names: list[str], n_factors: Any, d: int) -> list[Family]:
+    """The named families, with "low_rank" once for each number of factors."""
+    if n_factors is not None and "low_rank" not in names:
+        raise ValueError("n_factors needs 'low_rank' among the covariance_types.")
+    ranks: list[int | None] = [None] if n_factors is None else [*_as_counts(n_factors, "n_factors")]
+    return [
+        FAMILIES[name].configured(1, d, n_factors=rank)
+        for name in names
+        for rank in (ranks if FAMILIES[name].has_factors else [None])
+    ]
+
+
+def _parameters(candidate: Candidate) -> dict[str, Any]:
+    """The arguments of `GaussianMixture` that tell a candidate from the others."""
+    family = candidate.family
+    own = {"n_factors": family.layout.n_factors} if isinstance(family, LowRank) else {}
+    return {"n_components": candidate.n_components, "covariance_type": family.name, **own}
 
 
 def _show(bar: tqdm, stage: str, candidate: Candidate) -> None:
@@ -68,9 +88,11 @@ def _show(bar: tqdm, stage: str, candidate: Candidate) -> None:
 def _table(candidates: list[Candidate], order: list[Candidate], criterion: str) -> dict[str, Any]:
     scores = ("log_likelihood", *(["heldout"] if criterion == "heldout" else INFORMATION_CRITERIA))
     ranks = {candidate: rank for rank, candidate in enumerate(order, 1)}
+    n_factors = np.array([_parameters(c).get("n_factors", 0) for c in candidates])
     return {
         "covariance_type": [c.family.name for c in candidates],
         "n_components": np.array([c.n_components for c in candidates]),
+        **({"n_factors": n_factors} if n_factors.any() else {}),
         "rank": np.array([ranks.get(c, len(order) + 1) for c in candidates]),
         "criterion": np.array([c.value if c.fit else math.nan for c in candidates]),
         **{name: np.array([c.scores.get(name, math.nan) for c in candidates]) for name in scores},
@@ -103,6 +125,8 @@ class MixtureSearch(ConvertsToOnnx, DensityMixin, Estimator):
         default mclust's 14, or with one feature the two that differ, "EII" and "VII".
     criterion : {"bic", "aic", "icl", "heldout"}, default="bic"
         Lower is better. "heldout" is -2 times the log-likelihood of rows left out of the fits.
+    n_factors : int or sequence of int, optional
+        For "low_rank", the numbers of factors to try.
     validation_fraction : float, optional
         For "heldout", the share of the rows to leave out, by default 0.25.
     eigenvalue_floor, penalty, reg_covar, tol, accelerate, max_iter, allow_missing, n_jobs
@@ -118,7 +142,7 @@ class MixtureSearch(ConvertsToOnnx, DensityMixin, Estimator):
     best_estimator_ : GaussianMixture
         The winner, fitted to all the rows.
     best_params_ : dict
-        Its ``n_components`` and ``covariance_type``.
+        Its ``n_components`` and ``covariance_type``, and for "low_rank" its ``n_factors``.
     best_index_ : int
         Its place in ``results_``.
     results_ : dict of sequences, each with an entry for every candidate
@@ -132,6 +156,7 @@ class MixtureSearch(ConvertsToOnnx, DensityMixin, Estimator):
         **{name: GaussianMixture._parameter_constraints[name] for name in _PASSED_ON},
         "max_iter": [COUNT],
         "n_components": [Integral, "array-like"],
+        "n_factors": [Integral, "array-like", None],
         "covariance_types": [str, "array-like", None],
         "criterion": [StrOptions(set(CRITERIA))],
         "validation_fraction": [Interval(Real, 0, 1, closed="neither"), None],
@@ -144,6 +169,7 @@ class MixtureSearch(ConvertsToOnnx, DensityMixin, Estimator):
         covariance_types: str | Iterable[str] | None = None,
         criterion: str = "bic",
         *,
+        n_factors: int | Iterable[int] | None = None,
         validation_fraction: float | None = None,
         eigenvalue_floor: ArrayLike | Literal["auto"] = "auto",
         penalty: float | None = None,
@@ -160,6 +186,7 @@ class MixtureSearch(ConvertsToOnnx, DensityMixin, Estimator):
         self.n_components = n_components
         self.covariance_types = covariance_types
         self.criterion = criterion
+        self.n_factors = n_factors
         self.validation_fraction = validation_fraction
         self.eigenvalue_floor = eigenvalue_floor
         self.penalty = penalty
@@ -181,7 +208,9 @@ class MixtureSearch(ConvertsToOnnx, DensityMixin, Estimator):
     def _selection(self, source: Source, report: Any) -> Selection:
         counts, d = _as_counts(self.n_components), source.n_features
         columns = ColumnMeasures(self, source)
-        families = [FAMILIES[name] for name in _as_names(self.covariance_types, d)]
+        families = _as_families(_as_names(self.covariance_types, d), self.n_factors, d)
+        if any(family.has_factors for family in families):
+            check_low_rank(self, source)
         maximizers = [
             self._maximizer(family, d, functools.partial(columns.default_floor, family.name))
             for family in families
@@ -201,9 +230,7 @@ class MixtureSearch(ConvertsToOnnx, DensityMixin, Estimator):
         """An estimator that has resumed from the winner, and whose options are the plain ones."""
         options = {name: getattr(self, name) for name in _PASSED_ON}
         options["shrinkage"] = "auto" if self.criterion == "heldout" else 0
-        estimator = GaussianMixture(
-            winner.n_components, covariance_type=winner.family.name, **options
-        )
+        estimator = GaussianMixture(**_parameters(winner), **options)
         plain = estimator.get_params()
         write_mixture(estimator, start, np.float64)
         estimator.converged_, estimator.lower_bound_ = False, -math.inf
@@ -247,10 +274,7 @@ class MixtureSearch(ConvertsToOnnx, DensityMixin, Estimator):
         if self.criterion != "heldout":  # so that the table agrees with the estimator
             selection.rescore(winner, best.mixture_)
         self.best_estimator_, self.best_index_ = best, candidates.index(winner)
-        self.best_params_ = {
-            "n_components": winner.n_components,
-            "covariance_type": winner.family.name,
-        }
+        self.best_params_ = _parameters(winner)
         self.results_ = _table(candidates, order, self.criterion)
         _warn_if_largest(winner, candidates)
         return self

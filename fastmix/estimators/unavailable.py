@@ -11,12 +11,13 @@ class UnavailableError(ValueError, AttributeError):
 
 
 class UnlessSet:
-    """A method that an estimator lacks while one of its options is set, and that says why."""
+    """A method that an estimator lacks while one of these options is set, and that says why."""
 
-    def __init__(self, option: str, method: Callable[..., Any]) -> None:
-        self._option, self._method = option, method
+    def __init__(self, method: Callable[..., Any], *options: str) -> None:
+        self._method, self._options = method, options
 
     def __get__(self, estimator: BaseEstimator | None, owner: type) -> Any:
-        if getattr(estimator, self._option, None):
-            raise UnavailableError(f"{self._method.__name__} does not combine with {self._option}.")
+        for option in self._options:
+            if getattr(estimator, option, None):
+                raise UnavailableError(f"{self._method.__name__} does not combine with {option}.")
         return self._method.__get__(estimator, owner)

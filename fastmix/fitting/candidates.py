@@ -94,14 +94,20 @@ class Pool:
     def shrink(self, candidate: Candidate, clusters: Statistics) -> None:
         shares = clusters.counts / clusters.counts.sum()
         _, prior = shrinkage_prior(
-            candidate.family, self.summary, shares, lambda: clusters, lambda: self.columns.floor
+            candidate.family.for_starts,
+            self.summary,
+            shares,
+            lambda: clusters,
+            lambda: self.columns.floor,
         )
         candidate.maximizer = dataclasses.replace(candidate.maximizer, prior=prior)
 
     def searched(self, family: Family, n_components: int) -> Iterator[Statistics]:
         """New starts, as GaussianMixture finds them."""
         for _ in range(self.options.n_init):
-            yield search(self.sample, family.layout, n_components, self.columns, self.rng)
+            yield search(
+                self.sample, family.for_starts.layout, n_components, self.columns, self.rng
+            )
 
     def lent(self, lender: Candidate, family: Family) -> Statistics:
         """A fit's own clusters as a start for any family."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..kernels import DIAGONAL, FULL, Array, Safeguards
 from ..model import Mixture
-from ..model.families import UNCONSTRAINED, Update
+from ..model.families import UNCONSTRAINED, LowRank, Update
 
 
 def _few_rows(mixture: Mixture, n_rows: float) -> tuple[Array, int]:
@@ -17,6 +17,8 @@ def _few_rows(mixture: Mixture, n_rows: float) -> tuple[Array, int]:
     is_shared = family.n_parameters(K, d) == family.n_parameters(1, d)
     turns_to_rows = family.has_own_axes or (is_shared and not family.layout.is_diagonal)
     spanning = (d if turns_to_rows else 1) + 2
+    if isinstance(family, LowRank):
+        spanning = family.layout.n_factors + 3
     counts = np.full(K, n_rows - K + 1) if is_shared else n_rows * mixture.weights
     return (counts < 2 * spanning) & (mixture.weights > 0), spanning
 
@@ -27,9 +29,11 @@ def widened(mixture: Mixture, n_rows: float, variances: Array, floor: Array) -> 
     Each covariance is raised to the wide ``floor``. One of few rows is first shrunk toward the
     others, or where those are few as well, toward the columns' overall ``variances``.
     """
-    layout = DIAGONAL if mixture.family.layout.is_diagonal else FULL
+    layout = DIAGONAL if mixture.family.layout.kind == "diagonal" else FULL
     (K, d), weights = mixture.means.shape, mixture.weights
-    matrices = np.broadcast_to(mixture.factored.matrices, layout.shape(K, d))
+    # Of low-rank covariances, only the noise can collapse.
+    matrices, loadings = np.split(mixture.factored.matrices, [layout.shape(K, d)[1]], axis=1)
+    matrices = np.broadcast_to(matrices, layout.shape(K, d))
     is_few, strength = _few_rows(mixture, n_rows)
     sharpness = mixture.family.layout.precisions(mixture.factored.factors)
     if not is_few.any() and (mixture.family.layout.diagonals(sharpness) * floor).sum(-1).max() < 1:
@@ -37,6 +41,8 @@ def widened(mixture: Mixture, n_rows: float, variances: Array, floor: Array) -> 
     ordinary = np.where(is_few[:, None, None], layout.from_diagonals(variances[None]), matrices)
     shares = (is_few * strength / (n_rows * weights + strength))[:, None, None]
     matrices = matrices + shares * (np.tensordot(weights, ordinary, 1) - matrices)
-    update = Update(np.ones(K), matrices, Safeguards(np.zeros(d), floor))
     family = UNCONSTRAINED[layout]
+    if mixture.family.has_factors:
+        family, matrices = mixture.family, np.concatenate([matrices, loadings], axis=1)
+    update = Update(np.ones(K), matrices, Safeguards(np.zeros(d), floor))
     return Mixture.of(family, weights, mixture.means, family.estimate(update))

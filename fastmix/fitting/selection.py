@@ -59,7 +59,8 @@ def ranked(candidates: Sequence[Candidate]) -> list[Candidate]:
 
 def _freest(candidates: Sequence[Candidate]) -> Family:
     """The cheapest family whose statistics can start all of these."""
-    return family_named("diag" if all(c.family.layout.is_diagonal for c in candidates) else "full")
+    is_diagonal = all(c.family.layout.kind == "diagonal" for c in candidates)
+    return family_named("diag" if is_diagonal else "full")
 
 
 def _sample_size(source: Source, candidates: Sequence[Candidate]) -> int:

@@ -26,6 +26,11 @@ Scratch = Mapping[str, tuple[int, ...]]
 _MOST_LANE_BYTES = 1 << 23
 
 
+def lanes_of(precision: Precision) -> int:
+    """The elements in a vector."""
+    return VECTOR_BYTES // (8 if precision == "float64" else 4)
+
+
 class Recipe(NamedTuple):
     """All that the stages of a pass and the size of their scratch space depend on."""
 
@@ -49,7 +54,7 @@ class Recipe(NamedTuple):
 
     @property
     def lanes(self) -> int:
-        return VECTOR_BYTES // self.itemsize
+        return lanes_of(self.precision)
 
     @property
     def line(self) -> int:

@@ -151,22 +151,32 @@ class Maximizer:
             raise ValueError("frozen and on_empty='keep' need the previous Mixture.")
         return self._update_some(statistics, previous, is_idle, is_empty)
 
+    def for_momentum(self, statistics: Statistics, previous: Mixture) -> Statistics:
+        """The statistics of a pass under ``previous``, in a form that can be extrapolated."""
+        return self.family.for_momentum(
+            statistics, lambda: dataclasses.replace(self, on_empty="keep")(statistics, previous)
+        )
+
     def without(self, is_dropped: Array) -> Self:
         """The M-step for the components that are left."""
         prior = self.prior and self.prior.select(~is_dropped)
         return dataclasses.replace(self, family=self.family.select(~is_dropped), prior=prior)
 
     def _augmented(self, statistics: Statistics, is_active: Array | bool = True) -> Augmented:
-        if self.prior is None:
+        # Scatter that has factors came from an earlier M-step, and holds the prior already.
+        if self.prior is None or statistics.layout is not statistics.layout.scatter:
             return Augmented.without_prior(statistics)
         return self.prior.add_to(statistics, is_active)
 
-    def _covariance_update(self, sums: Augmented, previous: Mixture | None) -> Update:
+    def _covariance_update(
+        self, sums: Augmented, statistics: Statistics, previous: Mixture | None
+    ) -> Update:
         last = None if previous is None else previous.factored.matrices
         has_prior = self.prior is not None
-        return Update(
+        update = Update(
             sums.scatter_counts, sums.scatter, self.safeguards, last, has_prior, self.engine
         )
+        return self.family.completed(update, sums.means, statistics, previous)
 
     def _update_all(
         self, statistics: Statistics, previous: Mixture | None, was_empty: Array
@@ -176,7 +186,7 @@ class Maximizer:
         else:
             sums = self._augmented(statistics)
             weights, means = shares_of(sums.weight_counts), sums.means
-            factored = self.family.estimate(self._covariance_update(sums, previous))
+            factored = self.family.estimate(self._covariance_update(sums, statistics, previous))
         gaussians = Mixture.of(self.family, weights, means, check_definite(factored), was_empty)
         return extended_like(previous, gaussians, statistics)
 
@@ -206,7 +216,9 @@ class Maximizer:
         )
         means = np.where((frozen.means | is_idle)[:, None], previous.means, sums.means)
         scatter = sums.scatter + statistics.layout.outer(sums.mean_counts, sums.means - means)
-        update = self._covariance_update(sums._replace(scatter=scatter), previous)
+        update = self._covariance_update(
+            sums._replace(means=means, scatter=scatter), statistics, previous
+        )
         factored = self._some_covariances(update, previous, ~(frozen.covariances | is_idle))
         gaussians = Mixture.of(self.family, weights, means, check_definite(factored), was_empty)
         return extended_like(previous, gaussians, statistics)
@@ -303,8 +315,13 @@ def maximize(
     if not isinstance(previous, Mixture | None):
         raise TypeError("previous must be a Mixture, such as a fitted estimator's mixture_.")
     family, (K, d) = family_named(covariance_type), statistics.means.shape
+    if family.has_factors and (previous is None or "sketch" not in statistics.tallies or prior):
+        raise ValueError(
+            "covariance_type='low_rank' needs previous, with the statistics that it gave, and does "
+            "not combine with prior."
+        )
     if previous is not None:
-        if previous.means.shape != (K, d) or previous.family.layout is not family.layout:
+        if previous.means.shape != (K, d) or previous.family.layout.name != family.layout.name:
             raise ValueError(
                 f"previous is {previous!r}, which does not match {statistics!r} as {family.name!r}."
             )

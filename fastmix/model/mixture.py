@@ -13,7 +13,7 @@ from . import sampling
 from .batch import Value, cached
 from .conditional import Conditional, covariances_of
 from .expectation import OneBatch, expect, per_row
-from .families import UNCONSTRAINED, Family, family_named
+from .families import UNCONSTRAINED, Family, LowRank, family_named
 from .names import Names, check_names, choose_columns, names_of, names_of_row
 from .sampling import Seed
 from .statistics import Statistics
@@ -43,7 +43,7 @@ class Mixture(Value):
     covariances : array-like
         Of shape (d, d) if "tied", (K, d) if "diag", (K,) if "spherical", and else (K, d, d).
     covariance_type : str, default="full"
-        As in `GaussianMixture`.
+        As in `GaussianMixture`. A "low_rank" mixture comes only from an estimator's ``mixture_``.
 
     Attributes
     ----------
@@ -122,7 +122,8 @@ class Mixture(Value):
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        family, means = family_named(state["covariance_type"]), state["means"]
+        family = family_named(state["covariance_type"]).holding(state["matrices"])
+        means = state["means"]
         if state["shapes"] is not None:
             family = family.configured(*means.shape[-2:], covariance_shape=state["shapes"])
         factored = Covariances(
@@ -165,7 +166,7 @@ class Mixture(Value):
     def _density(self, offsets: Array) -> Gaussians:
         factored, layout = self.factored, self.family.layout
         constants = offsets + (factored.log_dets - self.means.shape[-1] / 2 * LOG_2PI)
-        return Gaussians(layout, constants, self.means, factored.factors, self.weights)
+        return self.family.density(layout, constants, self.means, factored.factors, self.weights)
 
     def select(self, components: Array) -> "Mixture":
         """Some components, by mask or by number, with their weights as they are.
@@ -181,6 +182,20 @@ class Mixture(Value):
             factored = Covariances._make(part[index] for part in factored)
         weights, means, empty = (a[index] for a in (self.weights, self.means, self.empty))
         return Mixture.of(self.family.select(components), weights, means, factored, empty)
+
+    def without_factors(self) -> "Mixture":
+        """With diagonal covariances in the place of low-rank ones, as starts need.
+
+        :meta private:
+        """
+        if not self.family.has_factors:
+            return self
+        family, variances = (
+            self.family.for_starts,
+            self.family.layout.diagonals(self.factored.matrices),
+        )
+        factored = family.factorize(variances[..., None, :], variances.shape[-1])
+        return Mixture.of(family, self.weights, self.means, factored)
 
     def _rows(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> Rows:
         if self.names is not None:
@@ -326,7 +341,8 @@ class Mixture(Value):
         Returns
         -------
         Mixture
-            Its ``covariance_type`` is the narrowest of scikit-learn's four that holds this one's.
+            Its ``covariance_type`` is the narrowest of scikit-learn's four that holds this one's,
+            but "low_rank" stays so.
         """
         kept = choose_columns(columns, self.means.shape[1], self.names)
         matrices = self.family.layout.take_columns(self.factored.matrices, kept)
@@ -362,13 +378,16 @@ class Mixture(Value):
             return Mixture.of(others.family, weights, others.means, others.factored).named(
                 others.names
             )
-        joint = self.marginal(np.r_[known, rest]).density.as_full()
-        experts = Conditional.of_joint(joint, len(known)).experts
-        matrices = covariances_of(experts.factors[: len(self.factored.matrices)])
-        means = experts.means(row)[:, :, 0]
+        if isinstance(self.family, LowRank):
+            means, matrices = self.family.conditioned(self, known, rest, row)
+        else:
+            joint = self.marginal(np.r_[known, rest]).density.as_full()
+            experts = Conditional.of_joint(joint, len(known)).experts
+            matrices = covariances_of(experts.factors[: len(self.factored.matrices)])
+            means = experts.means(row)[:, :, 0]
         return self._unconstrained(weights, means, matrices).named(self._names_at(rest))
 
     def _unconstrained(self, weights: Array, means: Array, matrices: Array) -> "Mixture":
-        family = UNCONSTRAINED[self.family.layout]
+        family = UNCONSTRAINED.get(self.family.layout, self.family)
         factored = family.factorize(np.ascontiguousarray(matrices), means.shape[1])
         return Mixture.of(family, weights, np.ascontiguousarray(means), factored)

@@ -8,6 +8,7 @@ from scipy.linalg import lapack
 from sklearn.utils import check_random_state
 
 from ..kernels import Array, Density, white_noise
+from ..kernels.densities.low_rank import FactorAnalysers
 
 #: Anything that scikit-learn takes as a random state, or a generator.
 Seed = int | np.random.RandomState | np.random.Generator | None
@@ -75,9 +76,23 @@ def _roots(matrices: Array, root: Callable[[Array], Array]) -> Callable[[int], A
     return lambda k: shared
 
 
+def _draw_with_factors(
+    gaussians: FactorAnalysers, weights: Array, n: int, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """The noise, and then the factors' part."""
+    scales, axes = np.split(gaussians.factors, [1], axis=1)
+    X, labels = _draw(weights, gaussians.means, lambda k: 1 / scales[k], n, rng)
+    for k, rows in enumerate(np.split(X, np.bincount(labels).cumsum()[:-1])):
+        rows += rng.standard_normal((len(rows), axes.shape[1])) @ (axes[k] / scales[k])
+    return X, labels
+
+
 def draw(
     gaussians: Density, weights: Array, n: int, rng: np.random.Generator
 ) -> tuple[Array, Array]:
+    if isinstance(gaussians, FactorAnalysers):
+        return _draw_with_factors(gaussians, weights, n, rng)
+
     def root(factor: Array) -> Array:
         return 1 / factor if len(factor) == 1 else lapack.dtrtri(factor.T)[0]
 

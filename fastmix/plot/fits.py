@@ -38,6 +38,9 @@ def criterion(search: Any, *, ax: Axes | None = None) -> Axes:
         np.asarray(search.results_[name])
         for name in ("covariance_type", "n_components", "criterion", "collapsed")
     )
+    if "n_factors" in search.results_:
+        ranks = zip(families, search.results_["n_factors"])
+        families = np.array([f"{name}, {q}" if q else name for name, q in ranks])
     ax, names = axes_or_new(ax), list(dict.fromkeys(families))
     for name, colour, marker in zip(names, colours(len(names)), itertools.cycle("osD^v<>")):
         mine, style = families == name, {"color": colour, "marker": marker, "markersize": 4}

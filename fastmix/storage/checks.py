@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator
 
+from ..estimators.assignment import COVARIANCE_ATTRIBUTES
 from ..estimators.attributes import read_mixture, read_student
 from ..estimators.gaussian import GaussianMixture
 from ..kernels import Array
@@ -47,9 +48,23 @@ def _names(key: str, names: Sequence[str] | None, d: int) -> None:
         _require(are_names, f"{key} does not hold {d} names.")
 
 
+def _loadings_match(model: Mixture) -> None:
+    """The factors whiten each loading as those made afresh do, which may be turned otherwise."""
+    layout, (matrices, factors, log_dets, _) = model.family.layout, model.factored
+    _require(matrices.shape[1] > 1 and matrices[:, 0].min() > 0, "The noise must be positive.")
+    fresh = model.family.factorize(matrices, matrices.shape[2])
+    own, wanted = (layout.whiten_matrices(each, matrices) for each in (factors, fresh.factors))
+    pairs = (own, wanted), (factors[:, 0], fresh.factors[:, 0]), (log_dets, fresh.log_dets)
+    is_same = all(np.allclose(a, b, atol=1e-6) for a, b in pairs)
+    _require(is_same, "The covariances do not match their precisions' factors.")
+
+
 def _factors_match(model: Mixture) -> None:
     """The factors whiten the covariances, to within what rounding to float32 can explain."""
     factors, matrices = model.factored.factors, model.factored.matrices
+    if model.family.has_factors:
+        _loadings_match(model)
+        return
     if model.family.layout.is_diagonal:
         factors, matrices = factors.reshape(-1, 1, 1), matrices.reshape(-1, 1, 1)
     error = np.abs(factors @ matrices @ factors.transpose(0, 2, 1) - np.eye(factors.shape[1]))
@@ -73,6 +88,8 @@ def mixture(model: Mixture) -> Mixture:
     _names("feature_names", model.names, d)
     _weights(model)
     _factors_match(model)
+    if family.has_factors:
+        return model
     factors, log_dets = family.triangular(factored.factors, d)
     is_same = np.array_equal(factors, factored.factors) and np.allclose(log_dets, factored.log_dets)
     _require(is_same, "The factors are not lower triangles with the given log_dets.")
@@ -90,7 +107,7 @@ def _features(estimator: BaseEstimator, d: int) -> None:
 def _mixture_attributes(estimator: BaseEstimator) -> Mixture:
     model, (K, d) = read_mixture(estimator, True), _size("means_", np.asarray(estimator.means_))
     public = model.family.public_shape(K, d)
-    shapes = dict.fromkeys(("covariances_", "precisions_", "precisions_cholesky_"), public)
+    shapes = dict.fromkeys(() if model.family.has_factors else COVARIANCE_ATTRIBUTES, public)
     _arrays(estimator, _present(estimator, shapes | {"eigenvalue_floor_": (d,)}))
     _arrays(estimator, _present(estimator, {"floored_": (K,), "empty_": (K,)}), "?")
     _weights(model)

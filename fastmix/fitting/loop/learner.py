@@ -144,7 +144,7 @@ class MaximumLikelihood(Learner[Mixture]):
     def preconditioned(self, statistics: Statistics, model: Mixture) -> Statistics:
         if isinstance(model, Extension):
             return model.preconditioned(statistics, self.maximizer)
-        return statistics
+        return self.maximizer.for_momentum(statistics, model)
 
     @property
     def is_monotone(self) -> bool:
@@ -182,7 +182,8 @@ class MaximumLikelihood(Learner[Mixture]):
 
     def moves(self, statistics: Statistics, model: Mixture) -> Iterator[Statistics]:
         if self.maximizer.frozen is None and not self.maximizer.adapts:
-            yield from parted_twins(statistics)
+            if not model.family.has_factors:  # which tell apart what has the same variances
+                yield from parted_twins(statistics)
             yield from map(statistics.select, model.family.better_orders(statistics))
 
     def for_problems(self, problems: Array) -> Self:

@@ -7,13 +7,11 @@ centred and scaled by the roots of their responsibilities.
 
 from typing import Any
 
-import numpy as np
-
 from ..jit.grid import bits, count_bits, fma, lanes_transposed, lowest_bit, sqrt, transposed, zeros
 from ..jit.memory import add_to, fetch, lanes, load, put, spread, store, tile_rows
 from ..jit.policy import helper
-from ..jit.target import STRIP, TALL, VECTOR_BYTES
-from ..recipe import Recipe, Scratch, Stage, stage
+from ..jit.target import STRIP, TALL
+from ..recipe import Recipe, Scratch, Stage, lanes_of, stage
 from ..records import TEMPORARY, UNSUMMED, Array, Job, Precision, Span, Sums, Tile
 from .moments import moment_sums
 
@@ -175,7 +173,7 @@ def rowwise_moments(precision: Precision, diagonal: bool, tail: int, sums_rest: 
 
     With ``sums_rest``, the other diagonal components are then summed over every row.
     """
-    step = VECTOR_BYTES // np.dtype(precision).itemsize
+    step = lanes_of(precision)
 
     def run(job: Job, tile: Tile, sums: Sums, span: Span) -> None:
         by_row, centres, d = tile.by_row, job.model.centres, len(tile.x)

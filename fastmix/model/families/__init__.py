@@ -4,9 +4,10 @@ from .base import Family, Update, check_definite
 from .basic import UNCONSTRAINED
 from .codes import CODES
 from .fixed_shape import FixedShape
+from .low_rank import LowRank
 
 FAMILIES: dict[str, Family] = {
-    family.name: family for family in (*UNCONSTRAINED.values(), FixedShape(), *CODES)
+    family.name: family for family in (*UNCONSTRAINED.values(), FixedShape(), LowRank(), *CODES)
 }
 
 
@@ -21,6 +22,7 @@ __all__ = [
     "FAMILIES",
     "UNCONSTRAINED",
     "Family",
+    "LowRank",
     "Update",
     "check_definite",
     "family_named",

@@ -3,17 +3,30 @@
 import abc
 import dataclasses
 import functools
-from collections.abc import Iterator
-from typing import NamedTuple, Self
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ...kernels import ONE_THREAD, SINGULAR, Array, Covariances, Engine, Layout, Safeguards, any_set
+from ...kernels import (
+    ONE_THREAD,
+    SINGULAR,
+    Array,
+    Covariances,
+    Engine,
+    Gaussians,
+    Layout,
+    Safeguards,
+    any_set,
+)
 from .. import batch
 from ..errors import SingularCovarianceError
 from ..statistics import Statistics
 from ..validation import as_parameter
+
+if TYPE_CHECKING:
+    from ..mixture import Mixture
 
 
 class Update(NamedTuple):
@@ -81,6 +94,15 @@ class Family(abc.ABC):
     has_own_axes: bool = False
     #: Whether the M-step is the update kernel itself, which a pass can then chain.
     is_fused: bool = False
+    #: What the kernels take for components of this family.
+    density: ClassVar[type[Gaussians]] = Gaussians
+    #: Whether its covariances have hidden factors, so that an M-step needs the last mixture's pass.
+    has_factors: ClassVar[bool] = False
+
+    @property
+    def for_starts(self) -> "Family":
+        """The family in which to look for a start, by splitting and merging statistics."""
+        return self
 
     @abc.abstractmethod
     def n_parameters(self, n_components: int, n_features: int) -> int:
@@ -89,6 +111,16 @@ class Family(abc.ABC):
     @abc.abstractmethod
     def estimate_one(self, update: Update) -> Covariances:
         """The covariances that maximise the objective of one problem, with their factors."""
+
+    def completed(
+        self, update: Update, means: Array, statistics: Statistics, previous: "Mixture | None"
+    ) -> Update:
+        """The update after an E-step for any hidden factors. Its scatter is about ``means``."""
+        return update
+
+    def for_momentum(self, statistics: Statistics, step: "Callable[[], Mixture]") -> Statistics:
+        """What momentum extrapolates, and `completed` takes back. ``step`` is the plain M-step."""
+        return statistics
 
     def estimate(self, update: Update) -> Covariances:
         """`estimate_one`, for one problem or a batch."""
@@ -101,6 +133,10 @@ class Family(abc.ABC):
         """The family with a user's options, of which None means not given."""
         if given := [name for name, value in options.items() if value is not None]:
             raise ValueError(f"covariance_type={self.name!r} does not take {' or '.join(given)}.")
+        return self
+
+    def holding(self, matrices: Array) -> Self:
+        """The family with any options that the shape of its covariances tells."""
         return self
 
     def select(self, components: Array) -> Self:
