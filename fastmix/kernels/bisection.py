@@ -159,7 +159,7 @@ _TABLE = array(f8, 2)
 _SCRATCH = record(
     _Scratch, _TABLE, array(f8, 1), array(intp, 1), *[_TABLE] * 3, array(intp, 2), array(f8, 1)
 )
-_ARGUMENTS = _TABLE, array(f8, 1), array(intp, 2), array(f8, 3), _TABLE, _SCRATCH
+_ARGUMENTS = _TABLE, array(f8, 1), array(intp, 2), array(f8, 3), array(f8, 3), _SCRATCH
 
 
 @entry(lambda: types.none(*_ARGUMENTS, _TABLE, array(f8, 3)))
@@ -177,7 +177,7 @@ def _bisect() -> Any:
         for p in range(len(ranges)):
             rows = X[ranges[p, 0] : ranges[p, 1]]
             _measure(rows, weights[ranges[p, 0] : ranges[p, 1]], factors[p], s)
-            n_cells = _divide(s, len(rows), normals)
+            n_cells = _divide(s, len(rows), normals[p % len(normals)])
             for k in range(counts.shape[1]):
                 cell = min(k, n_cells - 1)
                 weight = _mean(rows, s, s.cells[_START, cell], s.cells[_STOP, cell], means[p, k])
@@ -187,14 +187,15 @@ def _bisect() -> Any:
 
 
 def bisect(
-    X: Array, weights: Array, ranges: Array, factors: Array, n_cells: int, rng: np.random.Generator
+    X: Array, weights: Array, ranges: Array, factors: Array, normals: Array
 ) -> tuple[Array, Array]:
     """The counts (P, K) and means (P, K, d) of the cells into which each range of rows is cut.
 
     Problem p measures distances after ``factors[p]``: a lower triangle (d, d), or scales (1, d).
+    Its cuts start from the random directions ``normals[p % len(normals)]``, (2 K, d).
     Weights must be positive. If too few rows differ, the last cells are empty copies of another.
     """
-    n, d = int(np.diff(ranges).max()), X.shape[1]
+    n, d, n_cells = int(np.diff(ranges).max()), X.shape[1], normals.shape[1] // 2
     padded = n + -n % (STRIP * VECTOR_BYTES // 8)
     scratch = _Scratch(
         np.empty((n, d)),
@@ -207,7 +208,7 @@ def bisect(
         np.empty(n_cells),
     )
     X, weights, factors = (np.ascontiguousarray(a, np.float64) for a in (X, weights, factors))
-    ranges, normals = np.ascontiguousarray(ranges, np.intp), rng.standard_normal((2 * n_cells, d))
+    ranges = np.ascontiguousarray(ranges, np.intp)
     counts, means = np.empty((len(ranges), n_cells)), np.empty((len(ranges), n_cells, d))
     _bisect()(X, weights, ranges, factors, normals, scratch, counts, means)
     return counts, means

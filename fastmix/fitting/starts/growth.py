@@ -10,7 +10,7 @@ from ...model.splitting import joined, overall_scales, split_off
 from .sample import Sample
 
 # An outlier's log density is this many standard deviations below the mean, and this many nats more.
-_OUTLIER_DEVIATIONS, _OUTLIER_NATS = 4, 8
+_OUTLIER_DEVIATIONS, _OUTLIER_NATS = 4, 10
 
 
 class Depths(NamedTuple):
@@ -25,7 +25,7 @@ class Depths(NamedTuple):
         shares = sample.rows.weights_or_ones[places] / sample.weights[problems]
         depths = sample.reduce(np.add, shares * values)[problems] - values
         spreads = np.sqrt(sample.reduce(np.add, shares * np.minimum(depths, 1e100) ** 2))
-        depths -= (_OUTLIER_DEVIATIONS * spreads + _OUTLIER_NATS)[problems]
+        depths -= (_OUTLIER_DEVIATIONS * spreads + _OUTLIER_NATS + sample.floor.shape[-1])[problems]
         return cls(depths, sample.reduce(np.maximum, depths))
 
 

@@ -54,7 +54,11 @@ class Units(NamedTuple):
         flatness = third**2 / variances**3 - (fourth - 3 * second**2) / variances**2
         # A Gaussian looks this flat by chance, and since the quantiles cut off its tails.
         chance = np.sqrt(24 / sample.weights)[:, None] + 0.15
-        return cls(centres, scales, ranges, np.maximum(flatness - chance, 0))
+        # Gaps between groups tell them from a uniform column, which is as flat.
+        gaps = np.sort(np.diff(quantiles))
+        typical = np.maximum(gaps[..., gaps.shape[-1] // 2], 2 * np.sqrt(floor))
+        unevenness = np.clip(gaps.mean(axis=-1) / typical, 1, 3)
+        return cls(centres, scales, ranges, np.maximum(flatness - chance, 0) * unevenness**2)
 
 
 def _flattest_direction(sample: Sample, units: Units) -> Array:
@@ -76,15 +80,14 @@ def _flattest_direction(sample: Sample, units: Units) -> Array:
     noise = FULL.whiten_matrices(factors, noise)[:, 0]
     fourth += (d + 4 - np.trace(noise, axis1=1, axis2=2))[:, None, None] * noise - 2 * noise @ noise
     direction = (transposed(np.linalg.eigh(fourth)[1][..., :1]) @ factors[:, 0])[:, 0]
-    return np.asarray(direction * np.sign((direction * units.scales).sum(axis=-1, keepdims=True)))
+    return np.asarray(direction * np.where(direction[:, -1:] < 0, -1, 1))
 
 
 def _factors(metric: Metric, layout: Layout, sample: Sample, units: Units) -> Array:
     """The metric as the factor of one precision for each problem, (P, 1, h, d)."""
     if metric == "flat_direction":
-        direction = _flattest_direction(sample, units)
-        factors = np.zeros((len(direction), *layout.shape(1, direction.shape[-1])))
-        factors[:, 0, -1] = direction
+        factors = layout.from_diagonals(1e-9 / units.scales[:, None])
+        factors[:, 0, -1] += _flattest_direction(sample, units)
         return factors
     scales = {
         "within": 1 / units.scales,
@@ -112,16 +115,16 @@ def partitions(
     n_cells: int,
     n_steps: int,
     rng: np.random.Generator,
-    adapts: bool = True,
 ) -> Statistics:
     """A partition of complete rows for each problem and metric, with the metric running fastest."""
     cheap = POOLED if "flat_direction" in metrics else DIAGONAL
     factors = np.stack([_factors(metric, cheap, sample, units) for metric in metrics], axis=1)
     factors = factors.reshape(-1, *factors.shape[2:])
-    adapting = np.tile([adapts and metric == "within" for metric in metrics], len(sample.ranges))
+    adapting = np.tile([metric == "within" for metric in metrics], len(sample.ranges))
     sample = sample.take(np.arange(len(sample.ranges)).repeat(len(metrics)))
     rows = sample.rows
-    counts, means = bisect(rows.X, rows.weights_or_ones, sample.ranges, factors[:, 0], n_cells, rng)
+    normals = rng.standard_normal((len(metrics), 2 * n_cells, rows.X.shape[1]))
+    counts, means = bisect(rows.X, rows.weights_or_ones, sample.ranges, factors[:, 0], normals)
     # A pooled pass measures from the first mean, which must not be an outlier's.
     means = np.take_along_axis(means, np.argsort(-counts, kind="stable")[..., None], axis=1)
     for _ in range(n_steps):

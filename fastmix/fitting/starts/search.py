@@ -15,7 +15,7 @@ from typing import TypeVar
 import numpy as np
 
 from ...data import Groups, InMemory, Source
-from ...kernels import SPHERICAL, Array, Layout, quiet_blas
+from ...kernels import DIAGONAL, SPHERICAL, Array, Layout, quiet_blas
 from ...model import Statistics, batch
 from ...model.families import UNCONSTRAINED
 from ..floor import Columns, sorted_and_quantiles
@@ -84,23 +84,31 @@ class _Search:
         is_diagonal = self.trials.layout.is_diagonal
         return tuple(m for m in metrics if not (is_diagonal and m == "flat_direction"))
 
-    def cells(self, complete: Sample, units: Units, adapts: bool = True) -> Statistics:
+    def cells(self, complete: Sample, units: Units) -> Statistics:
         K, d = self.n_components, complete.floor.shape[-1]
         is_worth_steps = d > 1 and 1 < K <= self.settings.very_many_components
         problem = complete, units, self._metrics(d), self.trials.layout, K + self.n_extra
-        return partitions(*problem, is_worth_steps * self.settings.lloyd_steps, self.rng(1), adapts)
+        return partitions(*problem, is_worth_steps * self.settings.lloyd_steps, self.rng(1))
 
-    def best_of(self, sample: Sample, cells: Statistics) -> Statistics:
-        """The best fit from these starts, and from moves."""
+    def best_of(self, sample: Sample, cells: Statistics) -> tuple[Statistics, Array]:
+        """The best fit from these starts and from moves, and whether two starts agreed on it."""
         n_problems, K, settings = len(sample.ranges), self.n_components, self.settings
         n_starts, has_missing = len(cells.counts) // n_problems, sample.rows.has_missing
         if n_starts == 1 and not (self.patience or has_missing):  # there is nothing to compare
-            return self.trials.merged(sample, cells, K)
+            return self.trials.merged(sample, cells, K), np.zeros(n_problems, bool)
         starts = sample.take(np.arange(n_problems).repeat(n_starts))
         # Cells of rows with missing values need more steps to forget how those were filled.
-        n_steps = settings.move_steps if has_missing else settings.start_steps
-        best = self.trials.settle(starts, cells, K, n_steps).best_of_each(n_starts)
-        return self.improve(sample, best, self.patience, 0).statistics
+        steps = settings.move_steps if has_missing else settings.start_steps
+        raced = self.trials.settle(starts, cells, K, steps, settings.race_steps)
+        best = raced.best_of_each(n_starts)
+        n_agreeing = (raced.merit.reshape(-1, n_starts) > best.merit[:, None] - _SAME).sum(axis=1)
+        is_plain = n_agreeing > 1
+        if self.patience and len(doubtful := np.flatnonzero(~is_plain)):
+            some, start = sample.take(doubtful), batch.take(best.statistics, doubtful)
+            found = self.trials.run(some, start, settings.settling_steps)
+            found = self.for_problems(doubtful).improve(some, found, self.patience, 0)
+            best = _replaced(best, n_problems, doubtful, found)
+        return best.statistics, is_plain
 
     def on_a_short_column(self, sample: Sample, statistics: Statistics) -> Statistics:
         """One column has one metric, so its second kind of start is a pair about one mean.
@@ -115,20 +123,23 @@ class _Search:
         return found.best_of_each(2).statistics
 
     def in_subspace(self, complete: Sample, units: Units) -> Statistics:
-        n_cells = self.n_components + self.n_extra
-        narrow = subspace.projected(complete, units, n_cells, self.settings, self.rng(2))
+        diagonal = dataclasses.replace(
+            self, trials=Trials(DIAGONAL, self.settings._replace(patience=0))
+        )
+        clusters, _ = diagonal.best_of(complete, diagonal.cells(complete, units))
+        narrow = subspace.projected(complete, units, clusters, self.settings.n_axes)
         own = Units.of(sorted_and_quantiles(narrow.rows)[1], narrow)
         # The axes are in units already, which standard units would undo.
         same = np.ones_like(own.scales)
         own = own._replace(scales=same, ranges=same, flatness=own.flatness / own.scales)
-        found = self.best_of(narrow, self.cells(narrow, own, adapts=False))
+        found, _ = self.best_of(narrow, self.cells(narrow, own))
         return subspace.lifted(
             complete, narrow, self.trials.fitted(narrow, found), self.trials.layout
         )
 
     @property
     def patience(self) -> int:
-        return min(self.settings.patience, self.n_components // 2 - 1) if self.n_extra else 0
+        return min(self.settings.patience, max(self.n_components - 3, 0)) if self.n_extra else 0
 
     def improve(self, sample: Sample, best: Trial, patience: Array | int, step: int) -> Trial:
         """Try moves from each problem's best fit, until so many have failed."""
@@ -142,7 +153,9 @@ class _Search:
                 break
             some, old = sample.take(active), batch.take(best, active)
             start = grown(some, old.statistics, old.mixture, self.n_extra, self.rng(3, step, turn))
-            new = self.trials.settle(some, start, self.n_components, settings.move_steps)
+            new = self.trials.settle(
+                some, start, self.n_components, settings.move_steps, settings.settling_steps
+            )
             gains = new.merit - old.merit
             best = _replaced(best, len(chances), active, batch.where(gains > 0, new, old))
             # Coming back to the same optimum says more than landing on a worse one.
@@ -189,7 +202,7 @@ class _Search:
         is_doubtful = is_first & (best.n_passes > settings.settling_steps)
         return self.improve(level, best, self.patience * is_doubtful, 2).statistics
 
-    def beyond(self, sample: Sample, statistics: Statistics) -> Statistics:
+    def beyond(self, sample: Sample, statistics: Statistics, is_plain: Array) -> Statistics:
         """Go on from a sample of the rows. The statistics are in the source's weights."""
         n_problems, tail = len(self.n_rows), Tail.empty(self.source.n_features)
         if self.n_extra and self.settings.tail_rows:
@@ -198,7 +211,7 @@ class _Search:
             tail = find_tail(self.source, sample, density, self.settings.tail_rows)
             statistics = sample.in_source_weights(self.with_rare_clusters(sample.joined(tail), own))
         is_first = np.ones(n_problems, bool)
-        for sizes in self._level_sizes(sample.sizes):
+        for sizes in self._level_sizes(np.where(is_plain, self.n_rows, sample.sizes)):
             part = self.for_problems(some := np.flatnonzero(sizes))
             level = Sample.draw(part.source, sizes[some], sample.floor[some], self.rng(4))
             level = level.joined(tail.of_problems(some))
@@ -221,9 +234,9 @@ class _Search:
             units.scales.shape[-1] > settings.wide_columns,
         )
         if is_wide and K > 1 and not layout.is_diagonal:
-            found = self.in_subspace(complete, units)
+            found, is_plain = self.in_subspace(complete, units), np.zeros(len(sizes), bool)
         else:
-            found = self.best_of(sample, self.cells(complete, units))
+            found, is_plain = self.best_of(sample, self.cells(complete, units))
         short = np.flatnonzero(sample.weights < settings.short_column * K)
         if len(short) and K > 1 and self.source.n_features == 1 and not layout.is_pooled:
             better = self.on_a_short_column(sample.take(short), batch.take(found, short))
@@ -231,7 +244,9 @@ class _Search:
         found, partial = sample.in_source_weights(found), np.flatnonzero(sizes < self.n_rows)
         if K == 1 or not len(partial):
             return found
-        more = self.for_problems(partial).beyond(sample.take(partial), batch.take(found, partial))
+        more = self.for_problems(partial).beyond(
+            sample.take(partial), *batch.take((found, is_plain), partial)
+        )
         return _replaced(found, len(sizes), partial, more)
 
 

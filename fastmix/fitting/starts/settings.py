@@ -29,20 +29,20 @@ class Settings(NamedTuple):
     short_column: int = 64
     #: Tables with more columns than this are searched in `n_axes` principal axes.
     wide_columns: int = 40
-    n_axes: int = 24
+    n_axes: int = 32
 
     #: Each try has this share of extra components, and one more, which are then merged away.
     surplus: float = 0.5
-    #: Passes with the surplus, in a start and in a move, and the most passes after the merges.
+    #: Passes with the surplus, in a start and in a move.
     start_steps: int = 1
     move_steps: int = 5
+    #: Passes after the merges: by which starts are ranked, and at most for the winner or a move.
+    race_steps: int = 3
     settling_steps: int = 10
-    #: Covariances are shrunk with the weight of at least this many rows.
-    least_shrinkage: float = 1.0
     #: A component of N rows is charged this many nats for each column and one more, over N.
     small_component_cost: float = 5.0
 
-    #: Moves stop after this many failures, or one for every two components beyond the second.
+    #: Moves stop after this many failures, or one for each component beyond the third.
     patience: int = 3
     #: They may cost this many passes over all the rows, and this much arithmetic besides.
     move_passes: float = 10.0

@@ -7,12 +7,11 @@ show in a few directions, where it can, and where a pass costs little.
 import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
-from ...kernels import DIAGONAL, Array, Layout, Rows, goals
+from ...kernels import Array, Layout, Rows, goals
 from ...model import Mixture, Statistics, batch
 from ...model.expectation import assigned, per_row
-from .partitions import Units, partitions
+from .partitions import Units
 from .sample import Sample
-from .settings import Settings
 
 
 def _project(Z: Array, weights: Array, n_axes: int) -> tuple[Array, Array]:
@@ -27,16 +26,13 @@ def _project(Z: Array, weights: Array, n_axes: int) -> tuple[Array, Array]:
     return Z @ axes.T, axes
 
 
-def projected(
-    sample: Sample, units: Units, n_cells: int, settings: Settings, rng: np.random.Generator
-) -> Sample:
+def projected(sample: Sample, units: Units, clusters: Statistics, n_axes: int) -> Sample:
     """Complete rows in the axes, with each column in units between its range and its width."""
-    cells = partitions(sample, units, ("within",), DIAGONAL, n_cells, settings.lloyd_steps, rng)
-    widths = np.sqrt(np.abs(cells.within) / sample.weights[:, None] + sample.floor)
+    widths = np.sqrt(np.abs(clusters.within) / sample.weights[:, None] + sample.floor)
     scales, rows, parts, floors = np.sqrt(widths * units.ranges), sample.rows, [], []
     for p, (start, stop) in enumerate(sample.ranges.tolist()):
         Z = (rows.X[start:stop] - units.centres[p]) / scales[p]
-        coordinates, axes = _project(Z, rows.weights_or_ones[start:stop], settings.n_axes)
+        coordinates, axes = _project(Z, rows.weights_or_ones[start:stop], n_axes)
         parts.append(coordinates)
         floors.append(np.square(axes) @ (sample.floor[p] / scales[p] ** 2) + 1e-12)
     weights = rows.weights_or_ones[sample.numbering()[1]]

@@ -40,8 +40,7 @@ class Trials(NamedTuple):
     settings: Settings
 
     def _shrinkage(self, sample: Sample, statistics: Statistics) -> Shrinkage:
-        strength, target = estimate_shrinkage(self.layout, statistics, sample.floor)
-        return Shrinkage(np.maximum(strength, self.settings.least_shrinkage), target)
+        return estimate_shrinkage(self.layout, statistics, sample.floor)
 
     def maximizer(self, sample: Sample, statistics: Statistics) -> Maximizer:
         family, floor = UNCONSTRAINED[self.layout], sample.floor
@@ -94,11 +93,11 @@ class Trials(NamedTuple):
         return Statistics.of(FULL if layout.is_pooled else layout, *moments).in_layout(layout)
 
     def settle(
-        self, sample: Sample, statistics: Statistics, n_components: int, n_steps: int
+        self, sample: Sample, statistics: Statistics, n_components: int, n_steps: int, n_more: int
     ) -> Trial:
         """Run with a surplus of components, merge that away, and run again."""
         if n_steps and statistics.counts.shape[-1] > n_components:
             statistics = self.run(sample, statistics, n_steps).statistics
         statistics = self.merged(sample, statistics, n_components)
-        trial = self.run(sample, statistics, self.settings.settling_steps)
+        trial = self.run(sample, statistics, n_more)
         return trial._replace(n_passes=trial.n_passes + n_steps * (1 + self.settings.surplus))
