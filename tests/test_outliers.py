@@ -110,6 +110,20 @@ def test_a_constant_column_leaves_the_background_as_it_is(options):
     assert_allclose(*(model.background_weight_ for model in models), atol=1e-3)
 
 
+@both
+def test_components_do_not_shrink_onto_a_pile_of_zeros(make):
+    (X, labels), rng = groups(4000), np.random.default_rng(1)
+    X[:, 2] = np.where(rng.random(len(X)) < 0.7, 0, rng.exponential(size=len(X)))
+    assert adjusted_rand_score(labels, make().fit(X).predict(X)) > 0.85
+
+
+def test_spare_components_stay_out_of_the_debris():
+    X, labels = groups(5000, debris=0.1)
+    assert with_background(8).fit(X).background_weight_ == pytest.approx(
+        (labels < 0).mean(), abs=0.003
+    )
+
+
 @pytest.mark.parametrize("code", ["VVV", "EEE", "VVI", "VEV"])
 def test_a_default_start_reaches_mclusts_optimum(code):
     X, expected = faithful_with_debris()[0], MCLUST[code]
@@ -262,6 +276,9 @@ def test_compat_draws_from_its_background():
             lambda X: with_background(1, frozen={"weights": True}, weights_init=[1]).fit(X),
             "background.*frozen",
         ),
+        (lambda X: with_background(covariance_type="low_rank", n_factors=1).fit(X), "background"),
+        (lambda X: with_tails(covariance_type="low_rank").fit(X), "low_rank"),
+        (lambda X: with_background().fit(X, error_covariances=X**2), "background.*error_cov"),
         (lambda X: with_tails().fit(X).to_sklearn(), "StudentMixture"),
         (lambda X: with_tails(degrees_of_freedom=0).fit(X), "degrees_of_freedom"),
         (lambda X: with_tails(degrees_of_freedom=[3, 4]).fit(X), "degrees_of_freedom"),

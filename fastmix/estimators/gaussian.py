@@ -270,6 +270,10 @@ class GaussianMixture(Streaming, LikelihoodMixture, SklearnGaussianMixture):
         if is_low_rank(self):
             check_low_rank(self, source, self._resumes)
 
+    @property
+    def _explains_outliers(self) -> bool:
+        return bool(self.background)
+
     def _extend(
         self, source: Source, columns: ColumnMeasures, maximizer: Maximizer
     ) -> Extend | None:

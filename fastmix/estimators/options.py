@@ -30,7 +30,12 @@ class ColumnMeasures:
 
     def default_floor(self, covariance_type: str | None = None) -> Array:
         family = family_named(covariance_type or self._estimator.covariance_type)
-        return self._columns.floor_for(family.is_scale_free)
+        columns = self._columns
+        if getattr(self._estimator, "_explains_outliers", False):
+            # Its components could shrink onto a pile, and leave all other rows as outliers.
+            has_pile = columns.wide_floor > 2 * columns.floor  # a grid alone gives pi / 2 times
+            columns = columns._replace(floor=np.where(has_pile, columns.wide_floor, columns.floor))
+        return columns.floor_for(family.is_scale_free)
 
     def for_search(self, n_components: int | None = None) -> Columns:
         """With a wide floor that is at least what the user's own safeguards give."""

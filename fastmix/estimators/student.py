@@ -66,7 +66,7 @@ class StudentMixture(LikelihoodMixture):
         **LIKELIHOOD_CONSTRAINTS,
         "degrees_of_freedom": [AUTO, Interval(Real, 0, None, closed="neither"), "array-like"],
     }
-    _follows_last_assignment = False
+    _follows_last_assignment, _explains_outliers = False, True
 
     def __init__(
         self,
