@@ -127,6 +127,20 @@ def test_variances_come_back_from_under_wide_errors():
     np.testing.assert_allclose(variances_of(X, errors, 2), 1, rtol=0.1)
 
 
+@pytest.mark.parametrize("shape", ["diagonal", "full"])
+@pytest.mark.parametrize("family", naive.FORMS)
+def test_clusters_far_thinner_than_the_errors_converge_in_few_steps(family, shape):
+    rng = np.random.default_rng(0)
+    along = rng.normal(size=(3000, 1)) * [family != "spherical", 0]
+    X, errors = naive_errors.noisy(along + 8 * rng.integers(2, size=(3000, 1)), shape)
+    model = GaussianMixture(2, covariance_type=family, warm_start=True, random_state=0)
+    stopped = model.fit(X, error_covariances=errors).lower_bound_
+    assert model.n_iter_ < 80
+    assert np.diff(model.lower_bounds_).min() > -1e-12
+    model.set_params(tol=1e-12, max_iter=200, accelerate=True).fit(X, error_covariances=errors)
+    assert (model.lower_bound_ - stopped) * len(X) < 1
+
+
 def test_variances_come_back_from_rounded_values():
     X, errors, _ = blurred(60_000, 2, 5.3, lambda rng, n: rng.uniform(0.4, 0.8, (n, 2)), 0.1)
     np.testing.assert_allclose(variances_of(X.round(), errors + 1 / 12, 2), 0.1, rtol=0.1)

@@ -16,6 +16,7 @@ from ...model.batch import cached
 from ...model.expectation import expect
 from ...model.extension import Extension
 from ...model.maximization import Maximizer
+from .deconvolving import lengthened
 from .saddles import parted_twins
 
 # Whatever the model, the sums and the eigenvalue floor can move an objective by this share.
@@ -142,6 +143,8 @@ class MaximumLikelihood(Learner[Mixture]):
         return model
 
     def preconditioned(self, statistics: Statistics, model: Mixture) -> Statistics:
+        if "error_precisions" in statistics.tallies:
+            return lengthened(statistics, model, self.maximizer)
         if isinstance(model, Extension):
             return model.preconditioned(statistics, self.maximizer)
         return self.maximizer.for_momentum(statistics, model)

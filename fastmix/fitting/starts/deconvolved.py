@@ -62,17 +62,14 @@ class DeconvolvingStarter(Starter):
         return None if np.isnan(precise.X).all(axis=0).any() else precise
 
     def _draw(self) -> Statistics:
-        starts = [super()._draw()]
-        if not (isinstance(self.method, str) and self.method == "auto"):
-            return starts[0]
-        if self.n_components > 1 and (rows := self._precise_rows) is not None:
-            problem = self.family, self.n_components, "auto", self.columns, self.rng, self.means
-            found = Starter(InMemory(rows, self.source.engine), *problem).statistics()
-            starts.append(found.scaled(self.source.total_weight / rows.total_weight))
-        pilots = (self._pilot(self._sample, start) for start in starts)
-        best = max(pilots, key=lambda fit: float(fit.objective))
-        assert best.statistics is not None
-        return best.statistics
+        """Of two searches, the one that a short run with the errors finds likelier."""
+        start, is_search = super()._draw(), isinstance(self.method, str) and self.method == "auto"
+        if not is_search or self.n_components == 1 or (rows := self._precise_rows) is None:
+            return start
+        problem = self.family, self.n_components, "auto", self.columns, self.rng, self.means
+        other = Starter(InMemory(rows, self.source.engine), *problem).statistics()
+        other = other.scaled(self.source.total_weight / rows.total_weight)
+        return max(start, other, key=lambda each: float(self._pilot(self._sample, each).objective))
 
     def preview(self, start: Mixture | None = None) -> tuple[Array, Callable[[], Statistics]]:
         """Shrinkage must aim at the clusters' own covariances, and not at the observed ones."""

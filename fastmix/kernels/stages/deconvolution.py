@@ -11,7 +11,7 @@ whose pivot has the reciprocal 0, and so it drops out without a mask.
 import math
 from typing import Any
 
-from ..jit.grid import Grid, bits, fma, fnma, fold, maximum, where, zeros
+from ..jit.grid import Grid, bits, fma, fnma, fold, maximum, total, where, zeros
 from ..jit.memory import fetch, lanes, load, put, spread, store
 from ..jit.policy import helper
 from ..jit.target import STRIP
@@ -231,7 +231,12 @@ def convolved_density(precision: Precision, width: int) -> Any:
     return run
 
 
-@stage()
+def _precision_tallies(recipe: Recipe) -> Scratch:
+    """The sum of r inv(T), which tells how much of each covariance the rows see."""
+    return {"error_precisions": recipe.layout.shape(recipe.n_components, recipe.n_features)}
+
+
+@stage(tallies=_precision_tallies)
 def gradient_moments(precision: Precision, width: int) -> Any:
     """Sum g about the centres, and g g' - inv(T), from which the density finds the moments."""
 
@@ -249,7 +254,9 @@ def gradient_moments(precision: Precision, width: int) -> Any:
                     store(z, i, 0, g)
                     _add_to_lanes(tile.lane_first, k, i, share * g)
                     for j in range(i + 1):
-                        term = g * _strip(z, j, 0) - _strip(tile.work, j * d + i, 0)
+                        inverse = _strip(tile.work, j * d + i, 0)
+                        sums.tallies[0, span.tally + (k * d + i) * d + j] += total(share * inverse)
+                        term = g * _strip(z, j, 0) - inverse
                         _add_to_lanes(tile.lane_second, k * centres.shape[1] + i, j, share * term)
 
     return run
@@ -300,7 +307,7 @@ def convolved_axis_density(precision: Precision) -> Any:
     return run
 
 
-@stage()
+@stage(tallies=_precision_tallies)
 def deconvolved_axis_moments(precision: Precision) -> Any:
     """Sum the posterior means and variances of the rows."""
 
@@ -309,13 +316,14 @@ def deconvolved_axis_moments(precision: Precision) -> Any:
         for k in range(span.first, span.stop):
             for j in range(len(tile.x)):
                 offset = spread(means, k, j, 1, 1) - spread(centres, k, j, 1, 1)
-                first = second = zeros(tile.x, 1, STRIP)
+                first = second = inverses = zeros(tile.x, 1, STRIP)
                 for t in range(0, span.padded, STRIP * lanes(tile.x)):
                     centred, variance, observed = _along_axis(job, tile, k, j, t)
                     gain, share = variance / observed, _strip(tile.r, k, t)
                     mean = fma(gain, centred, offset)
-                    first = fma(share, mean, first)
+                    first, inverses = fma(share, mean, first), inverses + share / observed
                     second = fma(share, fma(mean, mean, variance * (1.0 - gain)), second)
+                sums.tallies[0, span.tally + k * len(tile.x) + j] += total(inverses)
                 _add_to_lanes(tile.lane_first, k, j, first)
                 _add_to_lanes(tile.lane_second, k, j, second)
 
