@@ -114,7 +114,11 @@ def warmup():
     for estimator in fastmix.GaussianMixture, fastmix.compat.BayesianGaussianMixture:
         for rows in X, X[:100]:
             estimator(2, tol=1e9).fit(rows).predict_proba(rows)
-    assert not policy._loaded[n_loaded:]
+    labels = np.where(X[:, 0] > 2, 0, -1)
+    fastmix.GaussianMixture(2, tol=1e9).fit(X, labels=labels).mixture_.component_log_prob(X)
+    many = fastmix.GaussianMixture(60, max_iter=3, init_params="random_from_data")
+    many.fit(np.tile(X, (8, 1)))  # by short lists
+    assert not policy._loaded[n_loaded:], policy._loaded[n_loaded:]
 
 
 if __name__ == "__main__":
