@@ -4,6 +4,7 @@ import copy
 import io
 import pickle
 
+import numpy as np
 import pytest
 
 import fastmix
@@ -83,3 +84,11 @@ def test_compat_scores_with_the_factors_as_scikit_learn_does(iris):
 def test_attributes_can_be_read_while_they_are_listed(iris):
     model = fitted(iris)
     assert all(getattr(model, name) is value for name, value in vars(model).items())
+
+
+def test_a_bayesian_model_assigns_rows_by_weights_that_were_assigned(iris):
+    model = fitted(iris, cls=fastmix.BayesianGaussianMixture)
+    naive.assert_close(model.predict_proba(iris), model.to_sklearn().predict_proba(iris))
+    model.weights_ = np.array([0.1, 0.01, 0.89])
+    for each in model, reloaded(model), model.to_sklearn():
+        naive.assert_close(each.predict_proba(iris), model.mixture_.responsibilities(iris))

@@ -7,17 +7,20 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.mixture import BayesianGaussianMixture as SklearnBayesianGaussianMixture
+from sklearn.mixture import GaussianMixture as SklearnGaussianMixture
 
 from ..data import Source
 from ..fitting.loop import restarts
 from ..fitting.loop.em import Fit
 from ..fitting.starts import Starter
 from ..fitting.variational import ConjugatePrior, Posterior, Variational, heaviest_first, priors
+from ..fitting.variational.posterior import Concentration, expected_weights
 from ..kernels import Array, Density, Gaussians
 from ..model import Statistics
 from ..model.families import Family, family_named
 from ..model.sampling import Seed
 from ..model.validation import as_parameter, check_weights_are_counts
+from . import export
 from .attributes import read_mixture, remembered, write_mixture
 from .base import FastMixture
 from .fallback import or_sklearn
@@ -179,10 +182,9 @@ class BayesianGaussianMixture(FastMixture, SklearnBayesianGaussianMixture):
 
     def _posterior(self) -> Posterior:
         mixture = read_mixture(self)
-        concentration = np.asarray(self.weight_concentration_, float)
         return Posterior(
             mixture,
-            tuple(concentration) if concentration.ndim == 2 else concentration,
+            _concentration(self),
             np.asarray(self.mean_precision_, float),
             np.array(self.degrees_of_freedom_, float, ndmin=1),
         )
@@ -229,13 +231,49 @@ class BayesianGaussianMixture(FastMixture, SklearnBayesianGaussianMixture):
         axes = {"diag": (0, 0), "spherical": (0, 0, 0)}.get(self.covariance_type, (0,))
         self.covariance_prior_ = prior.covariance[axes].copy()
 
-    @remembered
-    def _gaussians(self) -> Gaussians:
-        return self._posterior().density
+    def _gaussians(self) -> Density:
+        """The expected log densities; or, once ``weights_`` is assigned, those of `mixture_`."""
+        return _mixture_density(self) if self._has_assigned_weights else _posterior_density(self)
+
+    @property
+    def _has_assigned_weights(self) -> bool:
+        return self._follows_last_assignment and not _has_posterior_weights(self)
+
+    def to_sklearn(self) -> BaseEstimator:
+        """A copy of this fitted model as scikit-learn's own class.
+
+        That class ignores ``weights_``, so once they are assigned the copy is a plain mixture.
+
+        Returns
+        -------
+        sklearn.mixture.BayesianGaussianMixture or sklearn.mixture.GaussianMixture
+        """
+        cls = SklearnGaussianMixture if self._has_assigned_weights else None
+        return export.to_sklearn(self, self.mixture_, self._dtype, cls)
 
     def _scored_density(self) -> Density:
         """That of `mixture_`, since the expected log densities do not integrate to 1."""
         return _mixture_density(self)
+
+
+def _concentration(estimator: BaseEstimator) -> Concentration:
+    values = np.asarray(estimator.weight_concentration_, float)
+    return (values[0], values[1]) if values.ndim == 2 else values
+
+
+def _has_posterior_weights(estimator: BaseEstimator) -> bool:
+    if not hasattr(estimator, "weight_concentration_"):
+        return False
+    expected = expected_weights(_concentration(estimator))
+    is_alike = np.shape(estimator.weights_) == expected.shape
+    return is_alike and bool(
+        (np.abs(estimator.weights_ - expected) <= 1e-9 * expected + 1e-300).all()
+    )
+
+
+@remembered
+def _posterior_density(estimator: BaseEstimator) -> Gaussians:
+    return estimator._posterior().density
 
 
 @remembered

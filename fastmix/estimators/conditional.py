@@ -2,7 +2,7 @@
 
 import warnings
 from numbers import Integral, Real
-from typing import Any, ClassVar, Literal, Self
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -28,6 +28,7 @@ from .validation import (
     NOT_NEGATIVE,
     SHARED_CONSTRAINTS,
     Constraints,
+    Data,
     all_or_nothing,
     is_auto,
     validating,
@@ -38,7 +39,7 @@ _DEFAULT_STARTS = 10
 _CEM_OPTIONS = {"solver": "lbfgs", "gate_penalty": 10.0, "expert_penalty": "auto"}
 
 
-def _as_inputs(X: Any, sample_weight: Any = None) -> tuple[Rows, Any]:
+def _as_inputs(X: Data, sample_weight: ArrayLike | None = None) -> tuple[Rows, Data]:
     """The rows of ``X``, which is not copied, and what scikit-learn reads their names from."""
     source = open_source(
         np.asarray(X) if isinstance(X, np.memmap) else X, sample_weight=sample_weight
@@ -51,7 +52,7 @@ def _as_inputs(X: Any, sample_weight: Any = None) -> tuple[Rows, Any]:
     return source.rows, source.template
 
 
-def _as_outputs(y: Any, n_rows: int) -> tuple[Array, int]:
+def _as_outputs(y: Data, n_rows: int) -> tuple[Array, int]:
     """``y`` as a float64 table, and how many dimensions it had."""
     if not hasattr(type(y), "columns"):  # a frame knows its own nulls
         y = np.asanyarray(y)
@@ -179,7 +180,7 @@ class ConditionalMixture(MultiOutputMixin, RegressorMixin, Estimator):
             None if is_auto(self.expert_penalty) else float(self.expert_penalty),
         )
 
-    def _pairs(self, X: Any, y: Any, sample_weight: Any) -> Pairs:
+    def _pairs(self, X: Data, y: Data, sample_weight: ArrayLike | None) -> Pairs:
         rows, template = _as_inputs(X, sample_weight)
         validate_data(self, template, y, skip_check_array=True)
         assert_all_finite(rows.X, input_name="X")
@@ -247,7 +248,7 @@ class ConditionalMixture(MultiOutputMixin, RegressorMixin, Estimator):
         """The covariance of each expert's noise: ndarray of shape (K, k, k)."""
         return covariances_of(self._model.experts.factors)
 
-    def _ask(self, X: Any) -> tuple[Predictor, Array]:
+    def _ask(self, X: Data) -> tuple[Predictor, Array]:
         predictor, (rows, template) = (
             Predictor(self._model, Engine(self.n_jobs).exact),
             _as_inputs(X),
@@ -259,7 +260,7 @@ class ConditionalMixture(MultiOutputMixin, RegressorMixin, Estimator):
     def _like_y(self, values: Array) -> Array:
         return np.ascontiguousarray(values[..., 0] if self.y_ndim_ == 1 else values)
 
-    def predict(self, X: ArrayLike, return_std: bool = False) -> Any:
+    def predict(self, X: ArrayLike, return_std: bool = False) -> Array | tuple[Array, Array]:
         """The mean of y, given each row.
 
         Parameters

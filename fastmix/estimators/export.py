@@ -13,6 +13,7 @@ from ..model import Mixture
 from ..model.families import UNCONSTRAINED
 from .attributes import public_arrays
 from .fallback import sklearn_class, sklearn_parameters
+from .validation import defaults
 
 #: The fitted attributes of scikit-learn's two classes.
 SKLEARN_ATTRIBUTES = (
@@ -46,7 +47,9 @@ def _parameters(estimator: BaseEstimator, mixture: Mixture) -> dict[str, object]
     return {name: value for name, value in parameters.items() if name not in unsuited}
 
 
-def to_sklearn(estimator: BaseEstimator, mixture: Mixture, dtype: type) -> BaseEstimator:
+def to_sklearn(
+    estimator: BaseEstimator, mixture: Mixture, dtype: type, cls: type | None = None
+) -> BaseEstimator:
     """A copy with the narrowest of scikit-learn's four families that holds the covariances."""
     check_exportable(estimator, "scikit-learn")
     family, factored = UNCONSTRAINED.get(mixture.family.layout), mixture.factored
@@ -54,7 +57,8 @@ def to_sklearn(estimator: BaseEstimator, mixture: Mixture, dtype: type) -> BaseE
         family = UNCONSTRAINED[FULL]
         factored = family.factorize(mixture.covariance_matrices, mixture.means.shape[1])
     mixture = Mixture.of(family, mixture.weights, mixture.means, factored)
-    exported = sklearn_class(estimator)(**_parameters(estimator, mixture))
+    cls, parameters = cls or sklearn_class(estimator), _parameters(estimator, mixture)
+    exported = cls(**{name: value for name, value in parameters.items() if name in defaults(cls)})
     state, names = vars(estimator), (*SKLEARN_ATTRIBUTES, "feature_names_in_")
     vars(exported).update({name: state[name] for name in names if name in state})
     for name, value in public_arrays(mixture, dtype, widens=True).items():
