@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..jit.grid import fma, total, zeros
+from ..jit.grid import fma, fnma, total, zeros
 from ..jit.memory import lanes, load, store
 from ..jit.target import STRIP
 from ..jit.transcendental import log
@@ -40,11 +40,12 @@ def student_density(precision: Precision) -> Any:
                 x = load(r, k, t, 1, STRIP) * slope
                 rounded = x + 1.0
                 inverse = 1.0 / rounded
-                # The second term restores what adding 1 rounded away, and carries any NaN.
-                log1p = fma(x - (rounded - 1.0), inverse, log(rounded))
+                excess = fnma(rounded - 1.0, inverse, log(rounded))
+                # This sum restores what adding 1 rounded away, and carries any NaN.
+                log1p = fma(x, inverse, excess)
                 store(r, k, t, fma(log1p, power, constant))
                 store(work, 2 * k, t, inverse)
-                store(work, 2 * k + 1, t, log1p - x * inverse)
+                store(work, 2 * k + 1, t, excess)
 
     return run
 
