@@ -8,6 +8,7 @@ import numpy as np
 import fastmix
 
 from .common import (
+    REAL,
     allocated,
     as_source,
     by_profile,
@@ -172,34 +173,66 @@ class Dask:
         return _cluster()["overhead"] / (_cluster()["overhead"] + 1e9 * _cluster()["per row"])
 
 
+def _streamed(X, height):
+    model = fastmix.GaussianMixture(8, random_state=0)
+    for first in range(0, len(X), height):
+        model.partial_fit(X[first : first + height])
+    return model
+
+
+def _stream_rows(name, n):
+    """Photographs have fewer rows than this, so they are jittered afresh until there are enough."""
+    return np.concatenate([dataset(name, n // 4, 8, seed) for seed in range(4)])
+
+
 @measured
-def _stream(name, height):
-    n = by_profile(2000, 1_000_000)
-    X = dataset(name, n, 8)
-    X = X[np.random.default_rng(0).permutation(n) % len(X)]
-    start = start_for(X, 8)
-    batch, online = fastmix.GaussianMixture(8, **start), fastmix.GaussianMixture(8, **start)
-    timed(lambda: batch.fit(X))
-    seconds, _ = timed(lambda: [online.partial_fit(X[i : i + height]) for i in range(0, n, height)])
+def _stream(name, order, height):
+    n = by_profile(600, 1_000_000)
+    X = _stream_rows(name, n) if name in REAL else dataset(name, n, 8)
+    X = X[X[:, 0].argsort() if order == "sorted" else np.random.default_rng(0).permutation(n)]
+    batch = fastmix.GaussianMixture(8, random_state=0).fit(X)
+    seconds, online = timed(lambda: _streamed(X, height))
     return {"gap": batch.score(X) - online.score(X), "seconds": seconds}
 
 
 class Stream:
-    """One pass of partial_fit over 1,000,000 shuffled rows, with K = 8."""
+    """One pass of partial_fit over 1,000,000 rows with K = 8, beside the default fit."""
 
     params = [
-        by_profile(["overlapping8"], ["overlapping8", "separated4", "pixels"]),
-        by_profile([1000], [1000, 100_000]),
+        by_profile(["overlapping8"], ["overlapping8", "pixels", "patches2"]),
+        ["shuffled", "sorted"],
+        by_profile([300], [10_000], [1000, 10_000, 100_000]),
     ]
-    param_names = ["data", "batch"]
+    param_names = ["data", "order", "batch"]
 
     def setup(self, *_):
         needs("GaussianMixture.partial_fit")
 
     @unit("nats lost per row")
-    def track_behind_batch_em(self, name, height):
-        return _stream(name, height)["gap"]
+    def track_behind_batch_fit(self, *case):
+        return _stream(*case)["gap"]
 
     @unit("seconds")
-    def track_one_pass(self, name, height):
-        return _stream(name, height)["seconds"]
+    def track_one_pass(self, *case):
+        return _stream(*case)["seconds"]
+
+
+class StreamCalls:
+    """What a stream costs once it has seen this many rows, at d = 8 and K = 8."""
+
+    params = [by_profile([600], [100_000, 1_000_000])]
+    param_names = ["rows"]
+
+    def setup(self, n):
+        needs("GaussianMixture.partial_fit")
+        self.X = overlapping(n, 8, 8)
+
+    @unit("MB")
+    def track_memory(self, n):
+        _streamed(self.X[:600], 300)
+        return allocated(lambda: _streamed(self.X, 10_000))
+
+    @unit("seconds")
+    def track_call_on_one_row(self, n):
+        model = _streamed(self.X, 10_000)
+        return timed(lambda: [model.partial_fit(row[None]) for row in self.X[:100]])[0] / 100

@@ -21,12 +21,15 @@ DefaultFloor = Callable[[], Array]
 class ColumnMeasures:
     """What the defaults need to know of the columns, which is measured on first use."""
 
-    def __init__(self, estimator: BaseEstimator, source: Source) -> None:
-        self._estimator, self._source = estimator, source
+    def __init__(
+        self, estimator: BaseEstimator, source: Source, steps: Array | None = None
+    ) -> None:
+        self._estimator, self._source, self._steps = estimator, source, steps
 
     @functools.cached_property
     def _columns(self) -> Columns:
-        return measure_columns(self._source)
+        columns = measure_columns(self._source)
+        return columns if self._steps is None else columns.on_grid(self._steps)
 
     def default_floor(self, covariance_type: str | None = None) -> Array:
         family = family_named(covariance_type or self._estimator.covariance_type)

@@ -1,6 +1,6 @@
 """`partial_fit`, for the maximum-likelihood estimator."""
 
-import functools
+import dataclasses
 from typing import Self
 
 import numpy as np
@@ -10,12 +10,17 @@ from sklearn.utils import check_random_state
 from ..data import Source
 from ..data.batches import is_empty
 from ..fitting import online
+from ..fitting.loop import Fit
+from ..fitting.starts import Starter, first_mixture
 from ..kernels import Array, quiet_blas
+from ..model import Mixture
+from ..model.families import family_named
+from ..model.maximization import Maximizer
 from .attributes import checksum, read_mixture
 from .base import FastMixture
 from .fallback import reason_to_fall_back, refusal
-from .options import ColumnMeasures
-from .validation import Data, all_or_nothing, validating
+from .options import ColumnMeasures, shrinkage_strength
+from .validation import Data, all_or_nothing, check_size, validating
 
 
 class Streaming(FastMixture):
@@ -26,10 +31,10 @@ class Streaming(FastMixture):
 
     @property
     def _stream(self) -> online.Stream:
-        """Its statistics are forgotten once an attribute is changed, which they would undo."""
+        """Its sums are forgotten once an attribute is changed, which they would undo."""
         stream, written = self._memory
         is_current = written is None or written == checksum(self)
-        return stream if is_current else stream._replace(statistics=None)
+        return stream if is_current else stream._replace(statistics=None, sketch=None)
 
     @_stream.setter
     def _stream(self, stream: online.Stream) -> None:
@@ -53,10 +58,10 @@ class Streaming(FastMixture):
         sample_weight: ArrayLike | None = None,
         labels: ArrayLike | None = None,
     ) -> Self:
-        """Update the mixture with one batch of a stream, by stepwise online EM.
+        """Update the mixture with one batch of a stream.
 
-        The first batch gives the start and the default floor, so it should be a fair sample. Later
-        ones may have any size. A fitted model goes on from where it is, and `fit` begins anew.
+        Batches may have any size and come in any order. Unless ``forgetting`` is set, every row so
+        far counts alike, those of an earlier `fit` included. `fit` itself begins anew.
         If the update fails or is interrupted, the estimator stays as it was.
 
         Parameters
@@ -77,38 +82,73 @@ class Streaming(FastMixture):
         if is_first or not is_empty(X):
             with all_or_nothing(self):
                 source = self._open(X, is_first, sample_weight=sample_weight, labels=labels)
-                self._update(source, is_first)
+                with quiet_blas(source.n_features):
+                    self._update(source, is_first)
         return self
 
-    def _stream_floor(self, columns: ColumnMeasures) -> Array:
-        """The floor that the model has had so far, since one batch may be a single row."""
-        floor = getattr(self, "eigenvalue_floor_", None)
-        return floor if floor is not None and floor.all() else columns.default_floor()
-
     def _update(self, source: Source, is_first: bool) -> None:
-        if is_first and self.n_init > 1:
-            raise ValueError(
-                "partial_fit follows one start, so it cannot begin with n_init > 1. Give the first "
-                "batch to fit, and the others to partial_fit."
-            )
+        kept, mixture, objective = 1 - (self.forgetting or 0.0), None, None
         if is_first:
-            self._check(source)
-        columns = ColumnMeasures(self, source)
-        floor = functools.partial(self._stream_floor, columns)
-        n_components = int(self.n_components) if is_first else len(self.weights_)
-        maximizer = self._maximizer(floor, n_components, source.n_features)
-        if is_first:
-            starter = self._starter(
-                source, maximizer, columns, check_random_state(self.random_state)
-            )
-            mixture = self._start(starter, maximizer)
+            stream = self._new_stream(source)
         else:
             mixture = read_mixture(self, need_covariances=True)
-        with quiet_blas(source.n_features):
-            fit, stream = online.update(
-                maximizer, source, mixture, self._stream, self.forgetting or 0.0
-            )
+            maximizer = self._last_maximizer(source, len(mixture.weights))
+            stream = online.resumed(self._stream, source, mixture, maximizer.safeguards.ridge)
+            stream, objective = online.add_statistics(stream, source, mixture, maximizer, kept)
+        n_components = int(self.n_components) if mixture is None else len(mixture.weights)
+        layout = family_named(self.covariance_type).layout
+        stream = online.advance(stream, source, layout, n_components, kept)
+        if mixture is None or stream.needs_refit:
+            update = self._refit(stream, source, mixture, n_components)
+        else:
+            update = online.step(stream, maximizer, mixture, shrinkage_strength(self))
         is_float32 = source.is_float32 if is_first else self._dtype is np.float32
-        self._write(fit.model, maximizer, is_float32)
-        self._record(fit)
-        self._stream = stream
+        self._write(update.mixture, update.maximizer, is_float32)
+        self._stream, self.shrinkage_ = update.stream, update.shrinkage
+        no, last = np.array(False), np.array([objective or update.stream.baseline])
+        self._record(Fit(update.mixture, last[0], no, no, update.mixture.empty, None, last))
+
+    def _new_stream(self, source: Source) -> online.Stream:
+        check_size(source, int(self.n_components), self.covariance_type, expects_more_rows=True)
+        return online.Stream(seed=int(check_random_state(self.random_state).randint(2**31 - 1)))
+
+    def _last_maximizer(self, source: Source, n_components: int) -> Maximizer:
+        """With the floor that the model has had so far, since a batch may be a single row."""
+
+        def default_floor() -> Array:
+            floor = getattr(self, "eigenvalue_floor_", None)
+            if floor is not None and floor.all():
+                return floor
+            return ColumnMeasures(self, online.rows_like(self.mixture_, source)).default_floor()
+
+        return self._maximizer(default_floor, n_components, source.n_features)
+
+    def _refit(
+        self, stream: online.Stream, batch: Source, previous: Mixture | None, n_components: int
+    ) -> online.Update:
+        source = online.stand_ins(stream, batch, n_components)
+        source.is_float32 = batch.is_float32 if previous is None else self._dtype is np.float32
+        columns, d = ColumnMeasures(self, source, stream.steps), source.n_features
+        maximizer = self._maximizer(columns.default_floor, n_components, d)
+        if stream.is_too_short(stream.n_rows, n_components) and self.on_empty != "keep":
+            maximizer = dataclasses.replace(maximizer, on_empty="reseed")
+        # An array of labels starts the first batch alone, and no start undoes a drop.
+        is_named, starts = isinstance(self.init_params, str), []
+        if previous is None or (is_named and n_components == self.n_components):
+            starts = self._starts(source if is_named else batch, maximizer, columns, stream)
+        own = self.weights_init, self.means_init, self.precisions_init, self.covariance_shape
+        has_free_order = all(part is None for part in own) and not source.is_labelled
+        refitter = online.Refitter(source, columns.for_search, has_free_order)
+        return refitter.refit(stream, maximizer, previous, starts, shrinkage_strength(self))
+
+    def _starts(
+        self, source: Source, maximizer: Maximizer, columns: ColumnMeasures, stream: online.Stream
+    ) -> list[Mixture]:
+        given = self._given(maximizer, source.n_features)
+        if all(part is not None for part in given):
+            return [first_mixture(None, given, maximizer)]
+        problem, rng = (source, maximizer.family, int(self.n_components)), stream.random_state()
+        # scikit-learn's starts cannot place more components than there are rows.
+        method = self.init_params if stream.n_rows >= self.n_components else "auto"
+        starter = Starter(*problem, method, columns.for_search, rng, given.means)
+        return [first_mixture(starter.statistics(), given, maximizer) for _ in range(self.n_init)]

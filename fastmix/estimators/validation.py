@@ -140,12 +140,14 @@ def open_rows(
     return source
 
 
-def check_size(source: Source, n_components: int, covariance_type: str) -> None:
+def check_size(
+    source: Source, n_components: int, covariance_type: str, expects_more_rows: bool = False
+) -> None:
     """Refuse a model that is too large for the memory, or for the number of rows."""
     d = source.n_features
     n_values = math.prod(family_named(covariance_type).layout.shape(n_components, d))
     check_model_size(n_components, d, max(n_values, n_components * d))
-    if source.summary.n_rows < max(n_components, 2):
+    if source.summary.n_rows < (1 if expects_more_rows else max(n_components, 2)):
         raise ValueError(
             f"Expected n_samples >= n_components but got n_components = {n_components}, "
             f"n_samples = {source.summary.n_rows}. Rows of weight 0 do not count, and a "

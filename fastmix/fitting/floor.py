@@ -37,6 +37,12 @@ class Columns(NamedTuple):
     def floor_for(self, is_scale_free: bool) -> Array:
         return self.floor if is_scale_free else _common(self.floor, self.is_dead)
 
+    def on_grid(self, steps: Array) -> "Columns":
+        """For rows that stand for others, whose grid had these steps, or NaN where unknown."""
+        steps = np.where(self.is_dead, np.nan, steps)
+        floor = np.fmax(self.floor, steps**2 / (2 * math.pi))
+        return self._replace(floor=floor, wide_floor=np.fmax(self.wide_floor, steps**2 / 4))
+
     def at_least(self, variances: Array) -> "Columns":
         """For a search that must respect safeguards of the user's own."""
         return self._replace(wide_floor=np.maximum(self.wide_floor, variances))
@@ -87,7 +93,7 @@ def sorted_and_quantiles(rows: Rows, means: Array | float = 0.0) -> tuple[Array,
     return values, quantiles.reshape(*values.shape[:-1], _N_QUANTILES)
 
 
-def _steps(ordered: Array) -> tuple[Array, Array]:
+def grid_steps(ordered: Array) -> tuple[Array, Array]:
     """The lowest decile of the gaps between distinct values, or NaN, and the number of gaps.
 
     On a grid that is its step. Elsewhere it shows how dense the rows are within clusters.
@@ -159,7 +165,7 @@ def measure_columns(source: Source) -> Columns:
     sample = source.sample(_SAMPLE_ROWS, np.random.default_rng(0))
     ordered, quantiles = sorted_and_quantiles(sample, summary.means)
     medians, variances = quantiles[..., _N_QUANTILES // 2], summary.variances
-    steps, n_gaps = _steps(ordered)
+    steps, n_gaps = grid_steps(ordered)
     _check_range(n_gaps > 0, variances)
     is_dead = _find_dead(variances, np.abs(medians), source.is_float32)
     if not n_gaps.all():

@@ -117,12 +117,15 @@ def _mixture_attributes(estimator: BaseEstimator) -> Mixture:
 
 
 def gaussian(estimator: BaseEstimator) -> None:
-    model, (n_rows, weight, past) = _mixture_attributes(estimator), estimator._stream
+    model, stream = _mixture_attributes(estimator), estimator._stream
+    n_rows, weight, past = stream.n_rows, stream.weight, stream.statistics
     is_counted = isinstance(n_rows, Integral) and int(n_rows) >= 0 and 0 <= weight < math.inf
     _require(is_counted, "The stream's counts are not numbers of rows.")
     if past is not None:
         is_alike = past.means.shape == model.means.shape and past.kind == model.family.layout.kind
         _require(is_alike, f"The stream holds {past!r}, which do not belong to {model!r}.")
+    if stream.sketch is not None:
+        _require(stream.suits(model), f"The stream's sketch does not belong to {model!r}.")
 
 
 def student(estimator: BaseEstimator) -> None:

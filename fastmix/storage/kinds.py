@@ -19,7 +19,7 @@ from ..estimators.merged import MergedMixture
 from ..estimators.selection import MixtureSearch
 from ..estimators.student import StudentMixture
 from ..estimators.validation import check_parameters
-from ..fitting.online import Stream
+from ..fitting.online import Sketch, Stream
 from ..model import Mixture, Statistics
 from ..model.background import WithBackground
 from ..model.student import StudentComponents
@@ -101,6 +101,16 @@ def _wrapper(cls: type, check: Callable[[Any], None]) -> Kind:
     return Kind(cls, _wrapper_state, restore)
 
 
+def _stream_state(stream: Stream) -> State:
+    keys = "n_rows weight statistics sketch steps seed n_refitted baseline surprise"
+    stream = stream.without_rows()
+    return {key: getattr(stream, key) for key in keys.split()}
+
+
+def _sketch_state(sketch: Sketch) -> State:
+    return {key: getattr(sketch, key) for key in ("cells", "sizes", "labels", "intake")}
+
+
 def _statistics_state(statistics: Statistics) -> State:
     return {name: getattr(statistics, name) for name in ("counts", "means", "scatter", "kind")}
 
@@ -128,7 +138,8 @@ KINDS = {
 }
 #: The other objects that a model may hold.
 PARTS = {
-    "Stream": Kind(Stream, Stream._asdict, lambda state: Stream(**state)),
+    "Stream": Kind(Stream, _stream_state, lambda state: Stream(**state)),
+    "Sketch": Kind(Sketch, _sketch_state, lambda state: Sketch(**state)),
     "Statistics": Kind(Statistics, _statistics_state, lambda state: Statistics(**state)),
     "RandomState": Kind(
         np.random.RandomState, lambda rng: rng.get_state(legacy=False), _restore_random_state
