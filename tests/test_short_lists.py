@@ -1,12 +1,15 @@
 """The pass by short lists, against NumPy and against the exact pass, and the fits that use it."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from scipy.special import logsumexp
 
 from fastmix import BayesianGaussianMixture, GaussianMixture, Mixture, Statistics, maximize
 from fastmix.data import InMemory
-from fastmix.fitting.loop import MaximumLikelihood
+from fastmix.fitting.loop import Fit, MaximumLikelihood
+from fastmix.fitting.loop.moves import improve_by_moves
 from fastmix.fitting.loop.stopping import auto_rule
 from fastmix.kernels import Engine, Rows
 from fastmix.kernels.shortlists import LEAST_RESPONSIBILITY, ShortLists
@@ -187,5 +190,19 @@ def test_only_expensive_passes_stop_within_the_statistical_error():
         return auto_rule(learner, Mixture(weights, X[:n_components], weights, "spherical"))
 
     assert rule(16) == (1e-3, 32)
-    assert rule(360) == (pytest.approx((360 * 22 - 1) / 200_000), 30)
+    assert rule(360) == (pytest.approx((360 * 22 - 1) / 400_000), 30)
     assert rule(4000) == (0.002 * 20, 30)
+
+
+def test_moves_end_when_one_gains_too_little():
+    X, labels = blobs(900, 3, 4)
+    mixture = mixture_of(X, labels, "full")
+    statistics, runs = mixture.statistics(X), []
+    learner = SimpleNamespace(moves=lambda *_: [statistics], maximize=lambda *_: mixture)
+    fit = Fit(mixture, np.array(0.0), np.True_, np.False_, mixture.empty, statistics)
+
+    def run(model, rival):
+        runs.append(model)
+        return fit._replace(objective=rival + 0.5 ** len(runs))
+
+    assert improve_by_moves(learner, fit, run, least_gain=0.1).objective == 15 / 16

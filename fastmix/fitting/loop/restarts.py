@@ -12,9 +12,9 @@ from ...kernels import Array, quiet_blas
 from ...kernels.shortlists import LEAST_COMPONENTS
 from ...model import batch
 from . import em
-from .learner import Learner, M
+from .learner import Learner, M, MaximumLikelihood
 from .moves import improve_by_moves
-from .stopping import LastChange, Rule, auto_rule, is_heavy
+from .stopping import LastChange, Rule, auto_rule, forgone_gain, is_heavy
 from .trace import Trace
 
 
@@ -52,7 +52,12 @@ def _converge(
         spare_passes=spare_passes,
     )
     fit = run(start)
-    return improve_by_moves(learner, fit, run) if options.tol is None else fit
+    if options.tol is not None:
+        return fit
+    # Variational moves remove surplus components, which matters however little it gains.
+    is_likelihood = isinstance(learner, MaximumLikelihood)
+    least_gain = forgone_gain(learner.source, learner.mixture(start)) if is_likelihood else 0.0
+    return improve_by_moves(learner, fit, run, least_gain)
 
 
 def _with_short_cuts(learner: Learner[M], start: M, options: Options) -> Learner[M]:

@@ -20,7 +20,7 @@ _COSTLY_WORK = 2e7
 #: From this much, float32 passes repay the compiling of their kernels.
 HEAVY_WORK = 2.5e8
 # From this much, a fit stops within its statistical error, up to this many nats a row and column.
-_EXPENSIVE_WORK, _MOST_ERROR_PER_COLUMN = 5e9, 0.002
+_EXPENSIVE_WORK, _MOST_PER_COLUMN = 5e9, 0.002
 
 
 class Rule(Protocol):
@@ -100,6 +100,11 @@ def is_heavy(source: Source, layout: Layout, n_components: int) -> bool:
     return pass_work(source, layout, n_components) > HEAVY_WORK
 
 
+def expense(source: Source, layout: Layout, n_components: int) -> float:
+    """From 0 where passes are cheap to 1 where they are expensive."""
+    return min(pass_work(source, layout, n_components) / _EXPENSIVE_WORK, 1.0) ** 2
+
+
 def _negligible(source: Source) -> Array:
     return np.clip(_NEGLIGIBLE_TOTAL / source.summary.effective_size, 1e-7, _SMALL_DATA)
 
@@ -110,11 +115,19 @@ def auto_tolerance(source: Source, layout: Layout, n_components: int) -> Array:
     return np.maximum(_LOOSEST * costliness**2, _negligible(source))
 
 
-def statistical_error(mixture: Mixture, n_rows: Array | float) -> Array:
-    """What estimating p parameters from n rows loses on new rows: p / 2n nats per row (Akaike)."""
+def insignificant_gain(mixture: Mixture, n_rows: Array | float) -> float:
+    """Half the p / 2n nats per row that estimating p parameters loses on new rows (Akaike)."""
     K, d = mixture.means.shape[-2:]
     n_parameters = mixture.family.n_parameters(K, d) + K * d + K - 1
-    return np.minimum(n_parameters / (2 * n_rows), _MOST_ERROR_PER_COLUMN * d)
+    return float(min(n_parameters / (4 * n_rows), _MOST_PER_COLUMN * d))
+
+
+def forgone_gain(source: Source, mixture: Mixture) -> float:
+    """The gain, in nats per row, that one problem forgoes because its passes are expensive."""
+    problem = source, mixture.family.layout, mixture.weights.shape[-1]
+    if mixture.weights.ndim > 1 or not is_heavy(*problem):
+        return 0.0
+    return expense(*problem) * insignificant_gain(mixture, source.summary.effective_size)
 
 
 def auto_rule(learner: Learner, start: Mixture) -> LittleLeft:
@@ -126,8 +139,7 @@ def auto_rule(learner: Learner, start: Mixture) -> LittleLeft:
     if source.summary.top_error:  # errors flatten the likelihood, so that small gains matter
         return LittleLeft(_negligible(source) * learner.objective_scale, max(30, 2 * n_components))
     tol, horizon = auto_tolerance(source, layout, n_components), 2 * n_components
-    if start.weights.ndim == 1 and is_heavy(source, layout, n_components):
-        expense = min(pass_work(source, layout, n_components) / _EXPENSIVE_WORK, 1.0) ** 2
-        tol = np.maximum(tol, expense * statistical_error(start, source.summary.effective_size))
-        horizon = round(horizon * (1 - expense))
+    if forgone := forgone_gain(source, start):
+        tol = np.maximum(tol, forgone)
+        horizon = round(horizon * (1 - expense(source, layout, n_components)))
     return LittleLeft(tol * learner.objective_scale, max(30, horizon))

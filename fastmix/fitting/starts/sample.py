@@ -52,6 +52,16 @@ class Sample:
         floor = np.broadcast_to(floor, (len(sizes), source.n_features))
         return cls(as_source(rows, sizes, is_grouped, source.engine), ranges, row_weights, floor)
 
+    @classmethod
+    def of_all(cls, source: Source, floor: Array) -> "Sample":
+        """One problem's rows in memory, in their own dtype, since they are too many to copy."""
+        rows, summary = source.rows, source.summary
+        assert rows is not None
+        row_weights = np.array([summary.total_weight / summary.effective_size])
+        weights = None if rows.weights is None else rows.weights / row_weights
+        whole = InMemory(rows.replace(sample_weight=weights, labels=None), source.engine)
+        return cls(whole, np.array([[0, len(rows.X)]]), row_weights, floor.reshape(1, -1))
+
     @property
     def rows(self) -> Rows:
         return self.source.rows

@@ -3,7 +3,8 @@
 1. k-means in several metrics cuts a sample into too many cells, which are merged down to K.
 2. The best of these fits is improved by moves, which add components and merge again. Rows that it
    explains badly join the sample first, so that rare clusters are found.
-3. The winner is refined on larger samples, which spares passes over all the rows.
+3. The winner is refined on larger samples, which spares passes over all the rows. Many
+   components are instead moved to where they gain most: see `reallocation`.
 
 Each step runs on a whole batch of problems, and what one problem gets depends on no other.
 """
@@ -23,6 +24,7 @@ from ..loop.stopping import LittleLeft, auto_tolerance, is_heavy
 from . import subspace
 from .growth import Depths, grown, split_in_width
 from .partitions import Units, partitions
+from .reallocation import is_large, reallocated
 from .sample import Sample, Tail, find_tail
 from .settings import SETTINGS, Metric, Settings
 from .trials import Trial, Trials
@@ -185,7 +187,7 @@ class _Search:
         settings, d, levels = self.settings, self.source.n_features, []
         sizes = np.minimum(self.n_rows // 3, settings.most_values // (d + 4))
         work = self.n_rows * self.trials.layout.row_cost(d, self.n_components)
-        sizes = sizes * (work * 10 > settings.free_work)
+        sizes = sizes * (work * 10 > settings.free_work) * (settings.level_steps > 0)
         while (sizes := sizes * (sizes >= 1.5 * first)).any():
             levels.append(sizes)
             sizes = sizes // settings.growth
@@ -284,7 +286,11 @@ def search(
     is_grouped = isinstance(source, Groups)
     if not is_grouped and is_heavy(source, layout, n_components):
         source = source.with_engine(source.engine._replace(float32="always"))
+    if has_rounds := is_large(source, layout, n_components, settings):
+        settings = settings._replace(patience=0, level_steps=0)
     plan = _Search(source, n_components, Trials(layout, settings), int(rng.integers(2**63)))
     with quiet_blas():
         found = plan.run(columns)
+        if has_rounds:
+            found = reallocated(source, plan.trials, found, columns.wide_floor, plan.rng(9))
     return found if is_grouped else batch.take(found, 0)

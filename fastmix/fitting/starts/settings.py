@@ -51,5 +51,12 @@ class Settings(NamedTuple):
     growth: int = 4
     level_steps: int = 40
 
+    #: Many components get rounds of splits and merges instead, each of this many passes.
+    most_rounds: int = 3
+    round_steps: int = 6
+    #: The rows for each component that rounds would like, and the fewest with which they run.
+    round_rows: int = 2000
+    least_round_rows: int = 24
+
 
 SETTINGS = Settings()

@@ -63,8 +63,9 @@ def sum_by_lists(
     pipeline = workspace.pipeline(longest)
     shapes = _whole_shapes(longest, pipeline, K)
     max_slots = _MOST_SLOT_BYTES // (8 * sum(height * width for height, width in shapes))
+    typical = recipe._replace(n_components=int(lists.lengths.mean()))
     calls, n_threads, n_slots, _ = chunking.plan_for_shared_rows(
-        1, len(rows.X), *pipeline.sizes, max_threads, max_slots
+        1, len(rows.X), typical.cost, recipe.tile_rows, max_threads, max_slots
     )
     sums = Sums._make(np.zeros((n_slots + 1, *shape)) for shape in shapes)
     lists = lists._replace(masses=np.zeros((K + n_slots, longest.n_components), np.float32))
