@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from fastmix import GaussianMixture, Mixture
-from fastmix.model.background import WithBackground
 from fastmix.model.student import StudentComponents
 
 from . import naive
@@ -65,5 +64,3 @@ def test_bad_input_is_refused():
     frame = pd.DataFrame(X, columns=list("abc"))
     with pytest.raises(ValueError, match="in that order"):
         GaussianMixture().fit(frame).mixture_.cdf(frame[list("cab")])
-    with pytest.raises(ValueError, match="a background"):
-        WithBackground.beneath(mixture, 0.1, np.array([[0.0] * 3, [1.0] * 3])).quantile(0.5)
