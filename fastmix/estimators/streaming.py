@@ -94,7 +94,7 @@ class Streaming(FastMixture):
             mixture = read_mixture(self, need_covariances=True)
             maximizer = self._last_maximizer(source, len(mixture.weights))
             stream = online.resumed(self._stream, source, mixture, maximizer.safeguards.ridge)
-            stream, objective = online.add_statistics(stream, source, mixture, maximizer, kept)
+            stream, objective = online.add_statistics(stream, source, mixture, kept)
         n_components = int(self.n_components) if mixture is None else len(mixture.weights)
         layout = family_named(self.covariance_type).layout
         stream = online.advance(stream, source, layout, n_components, kept)
@@ -105,7 +105,10 @@ class Streaming(FastMixture):
         is_float32 = source.is_float32 if is_first else self._dtype is np.float32
         self._write(update.mixture, update.maximizer, is_float32)
         self._stream, self.shrinkage_ = update.stream, update.shrinkage
-        no, last = np.array(False), np.array([objective or update.stream.baseline])
+        no, last = (
+            np.array(False),
+            np.array([update.stream.baseline if objective is None else objective]),
+        )
         self._record(Fit(update.mixture, last[0], no, no, update.mixture.empty, None, last))
 
     def _new_stream(self, source: Source) -> online.Stream:

@@ -199,13 +199,13 @@ def advance(
 
 
 def add_statistics(
-    stream: Stream, source: Source, mixture: Mixture, maximizer: Maximizer, kept: float
+    stream: Stream, source: Source, mixture: Mixture, kept: float
 ) -> tuple[Stream, float]:
     """The E-step on a batch, and the batch's mean log-likelihood."""
-    new, past = (
-        expect(source, mixture.density, floor=np.add(*maximizer.safeguards)),
-        stream.statistics,
-    )
+    # These sums join others, so they need no digits far below the components' own variances.
+    narrowest = mixture.family.layout.diagonals(mixture.factored.matrices).min(axis=0)
+    new = expect(source, mixture.density.replace(shares=None), floor=narrowest)
+    past = stream.statistics
     assert past is not None and new.log_likelihood is not None
     row_weight = stream.weight / stream.size
     least = rows_for_shape(past.layout, source.n_features) * row_weight
