@@ -72,6 +72,12 @@ def test_each_family_on_sorted_rows(family):
     assert streamed(model, X[BY_GROUP], 2000).score(X) > expected - 0.01
 
 
+def test_wide_rows_sorted_by_group():
+    rows, groups = clusters(6000, 5 * np.eye(24)[:3])
+    model = streamed(default(), rows[np.argsort(groups, kind="stable")], 500)
+    assert model.score(rows) > default().fit(rows).score(rows) - 0.05
+
+
 def test_a_late_small_cluster_gets_a_component():
     late = 40 + np.random.default_rng(0).normal(size=(100, 3))
     model = streamed(default(4), X, 4000).partial_fit(late)

@@ -22,8 +22,9 @@ from .sketch import Sketch, most_cells, rows_for_shape
 # A cell is busy once it has taken this share of the rows of an average cell.
 _INTAKE_SHARE = 0.2
 _MOST_SHELLS = 8
-# A new cell has this share of its parent's variance, so that cells can part rows by scale too.
-_NARROWING = 0.6
+# A new cell is narrower than its parent, so that cells can part rows by scale too: by this share
+# of its variance over the root of d, as the spread of squared distances is.
+_NARROWING = 0.7
 # The most log densities, of rows under cells, that are held at once.
 _MOST_TABLE = 1 << 20
 _LEAST_PORTION = 256
@@ -100,22 +101,22 @@ class Sketcher:
         return self.bounded(Sketch.of_rows(self.layout, founders)), left
 
     def _absorb_portion(self, sketch: Sketch, rows: Rows) -> Sketch:
+        """Far rows found cells first, so that a new cluster's other rows stretch no old cell."""
         while True:
             density, homes, distances, completed = self._assign(sketch, rows)
-            # A covariance from few rows is too narrow for the next, hence a longer reach.
-            slack = 1 + self._shape_rows / (sketch.sizes[homes] + LEAST_ROWS)
-            is_near = distances <= reach(self.n_features) * slack
-            if is_near.all():
+            far = np.flatnonzero(distances > reach(self.n_features))
+            if not len(far):
                 return self.bounded(self._grown(sketch, density, rows, homes, distances))
-            if is_near.any():
-                near = rows.take(is_near), homes[is_near], distances[is_near]
-                sketch = self._grown(sketch, density, *near)
-            founders, others = _founders(rows, np.flatnonzero(~is_near), self._most_cells // 2)
+            founders, waiting = _founders(rows, far, self._most_cells // 2)
             founded = Sketch.of_rows(self.layout, rows.replace(completed).take(founders))
-            sketch = self.bounded(sketch.join(founded))
-            if not len(others):
-                return sketch
-            rows = rows.take(others)
+            others = np.delete(np.arange(len(homes)), founders)
+            if len(waiting) or len(founders) >= LEAST_ROWS <= len(others):
+                sketch, rows = self.bounded(sketch.join(founded)), rows.take(others)
+                continue
+            if len(others):
+                near = rows.take(others), homes[others], distances[others]
+                sketch = self._grown(sketch, density, *near)
+            return self.bounded(sketch.join(founded))
 
     def _log_densities(self, density: Gaussians, rows: Rows) -> Array:
         unlabelled = rows if rows.labels is None else rows.replace(labels=None)
@@ -188,7 +189,7 @@ class Sketcher:
         large = 1 - small
         within = cells.matrices - layout.outer(cells.counts * small * large, gaps)
         sketch = sketch.select(~is_busy)
-        narrow = _NARROWING * small
+        narrow = (1 - _NARROWING / self.n_features**0.5) * small
         for share, offset, spread in (large, -small, 1 - narrow), (small, large, narrow):
             means, scatter = cells.means + offset[:, None] * gaps, within * layout.sizes(spread)
             part = Statistics.of(layout, share * cells.counts, means, scatter)

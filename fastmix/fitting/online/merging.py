@@ -41,7 +41,7 @@ def _unions(sketch: Sketch, first: Array, second: Array) -> Sketch:
 
 def _partners(sketch: Sketch, chosen: Array) -> tuple[Array, Array, Array]:
     """The best partner of each chosen cell, the nats that merging loses, and how far it is."""
-    typical = sketch.typical_variances()
+    typical = sketch.typical_covariance()
     covariances = sketch.covariances(typical)
     distances = _distances(sketch, covariances)[chosen]
     n_tried = min(_NEIGHBOURS, len(sketch.sizes) - 1)

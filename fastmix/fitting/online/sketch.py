@@ -92,19 +92,30 @@ class Sketch(NamedTuple):
         narrow = 1e-4 * cells.means.var(axis=0) + rounding.max(axis=0)
         return np.where(n_cells > 0, np.exp(logs / np.maximum(n_cells, 1)), narrow)
 
-    def covariances(self, typical: Array) -> Covariances:
-        """Each cell's own, with a ridge for as long as it has too few rows to span its space."""
-        layout, own = self.cells.layout, self.cells.covariances
-        variances = layout.diagonals(own)
-        sizes = np.maximum(self.sizes, 1)[:, None]
-        share = np.maximum(1 / sizes - 2 / rows_for_shape(layout, len(typical)), 0) + _LEAST_RIDGE
-        ridge = (np.abs(variances) + typical) * share
-        return UNCONSTRAINED[layout].factorize(own + layout.from_diagonals(ridge), len(typical))
+    def typical_covariance(self) -> Covariances:
+        """The pooled covariance, in which wide cells have no more say than narrow ones."""
+        layout, own, typical = self.cells.layout, self.cells.covariances, self.typical_variances()
+        widths = np.maximum((layout.diagonals(own) / typical).mean(axis=1), 1e-12)
+        freedom, d = np.maximum(self.sizes - 1, 0), len(typical)
+        pooled = (freedom / widths) @ own.reshape(len(own), -1)
+        ridge = layout.from_diagonals((d + _LEAST_RIDGE * freedom.sum()) * typical[None])
+        matrix = (pooled.reshape(ridge.shape) + ridge) / (freedom.sum() + d)
+        return UNCONSTRAINED[layout].factorize(matrix, d)
+
+    def covariances(self, typical: Covariances) -> Covariances:
+        """Each cell's own, drawn toward the typical shape for as long as it has few rows."""
+        layout, own, d = self.cells.layout, self.cells.covariances, self.cells.means.shape[1]
+        sizes, enough = np.maximum(self.sizes, 1), rows_for_shape(layout, d) / 2
+        traces = own.reshape(len(own), -1) @ layout.precisions(typical.factors).ravel()
+        widths = np.abs(traces) / d + 1 / sizes
+        shares = np.square(enough / (sizes + enough)) * (1 - _LEAST_RIDGE) + _LEAST_RIDGE
+        blend = own * layout.sizes(1 - shares) + typical.matrices * layout.sizes(shares * widths)
+        return UNCONSTRAINED[layout].factorize(blend, d)
 
     def density(self, covariances: Covariances | None = None) -> Gaussians:
         """Cells compete for rows without their weights, so that a new one can win some."""
         cells = self.cells
-        covariances = covariances or self.covariances(self.typical_variances())
+        covariances = covariances or self.covariances(self.typical_covariance())
         return Gaussians(cells.layout, covariances.log_dets, cells.means, covariances.factors)
 
     def pseudo_rows(self, rng: np.random.Generator) -> Rows:
