@@ -96,6 +96,12 @@ def test_wild_rows_change_little(make, options):
 
 
 @both
+@pytest.mark.parametrize("seed", range(4))
+def test_given_means_keep_a_small_group(make, seed):
+    assert worst_centre(make(means_init=CENTRES).fit(groups(3000, None, 0.02, seed)[0])) < 0.4
+
+
+@both
 def test_units_do_not_matter(make):
     X, units = groups(3000, debris=0.1)[0], np.array([1e-8, 1, 1e5])
     plain, scaled = make().fit(X), make().fit(X * units + 100 * units)

@@ -92,7 +92,7 @@ class Iteration:
 
 
 class DefaultFit:
-    """The start tries three samples where the plain one tries one, which is a fixed cost."""
+    """The start tries four samples where the plain one tries one, which is a fixed cost."""
 
     params, param_names = [by_profile([2000], [20_000, 2_000_000])], ["n"]
 

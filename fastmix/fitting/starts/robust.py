@@ -9,14 +9,15 @@ from collections.abc import Callable
 from typing import cast
 
 import numpy as np
+from scipy.spatial.distance import cdist
 from sklearn.neighbors import NearestNeighbors
 
-from ...data import Groups, InMemory
+from ...data import Groups
 from ...kernels import Array, Rows, openmp_limit
 from ...model import Mixture, Statistics, batch
+from ...model.expectation import assigned
 from ...model.extension import Extension
 from ..floor import Columns
-from . import guided
 from .initial import Starter
 from .sample import Sample
 from .search import sample_sizes, search
@@ -26,8 +27,9 @@ from .trials import Trials
 #: Gives Gaussians their background or their tails.
 Extend = Callable[[Mixture], Mixture]
 
-# The shares of the weight that are left out of the searches.
-_TRIMMED = np.array([0.02, 0.15, 0.5])
+# The shares of the weight that are left out of the searches. With wider steps, one share can leave
+# debris in while the next already takes a small group out.
+_TRIMMED = np.array([0.02, 0.06, 0.18, 0.5])
 # A group needs about this many rows in the sample for its place to count as dense.
 _NEIGHBOURS = 10
 _PILOT_STEPS = 30
@@ -42,11 +44,17 @@ def _distinct(rows: Rows) -> Rows:
     return rows.replace(X, sample_weight=np.bincount(places.ravel(), rows.weights_or_ones))
 
 
+def _scales(columns: Columns) -> Array:
+    """The width of the middle three quarters of each column, which is never 0."""
+    eighth = columns.quantiles.shape[-1] // 8
+    low, high = columns.quantiles[:, [eighth, -1 - eighth]].T
+    return high - low + np.sqrt(columns.wide_floor)
+
+
 def _densest_first(rows: Rows, columns: Columns) -> Rows:
     """In the order of a nearest-neighbour estimate of the density."""
-    (n, d), eighth = rows.X.shape, columns.quantiles.shape[-1] // 8
-    low, high = columns.quantiles[:, [eighth, -1 - eighth]].T
-    Z = (rows.X - (low + high) / 2) / (high - low + np.sqrt(columns.wide_floor))
+    (n, d), medians = rows.X.shape, np.median(columns.quantiles, axis=-1)
+    Z = (rows.X - medians) / _scales(columns)
     finder = NearestNeighbors(algorithm="kd_tree" if d <= _TREE_COLUMNS else "brute")
     with openmp_limit(1):
         distances, neighbours = finder.fit(Z).kneighbors(Z, min(_NEIGHBOURS, n))
@@ -96,10 +104,18 @@ class RobustStarter(Starter):
         return sample.with_rows(rows, np.array([n])), kept
 
     def around_means(self, means: Array) -> Statistics:
-        sample, kept = self._sample(np.random.default_rng(0))
-        dense = InMemory(sample.rows.take(slice(kept[1])), self.source.engine)
-        found = guided.around_means(dense, self.family.layout, means, self.columns())
-        return found.scaled(self.source.total_weight / dense.total_weight)
+        """Each mean gets the denser half of the rows nearest to it, however sparse those are."""
+        rows, scales = self._sample(np.random.default_rng(0))[0].rows, _scales(self.columns())
+        labels = cdist(rows.X / scales, means / scales, "sqeuclidean").argmin(axis=1)
+        for k in range(len(means)):
+            running = np.cumsum(rows.weights_or_ones[own := np.flatnonzero(labels == k)])
+            labels[own[running > running[-1:] * (0.5 + 1e-9)]] = -1
+        if labels.max() < 0:  # no mean is nearest to two rows
+            return super().around_means(means)
+        found = assigned(
+            rows.replace(labels=labels), len(means), self.family.layout, self.source.engine
+        )
+        return found.scaled(self.source.total_weight / found.counts.sum())
 
     def searched(self, rng: np.random.Generator) -> Statistics:
         (sample, kept), layout = self._sample(rng), self.family.layout
