@@ -93,7 +93,7 @@ def _weigh_far_side(s: _Scratch, plane: int, padded: int) -> float:
 
 @helper
 def _two_means(s: _Scratch, padded: int, weight: float, n_steps: int) -> float:
-    """Move the tried plane by Lloyd's steps, and return what its cut takes from the squares."""
+    """Move the tried plane by Lloyd's steps, and return its fall in the sum of squares."""
     d, gain = len(s.columns), 0.0
     for _ in range(n_steps):
         far, length = _weigh_far_side(s, _TRIED, padded), 0.0

@@ -11,14 +11,14 @@ import numpy as np
 
 from .layouts import Array
 
-# Work is counted as rows times `Recipe.cost`. A core does some 10**10 of it each second.
+# Work is counted as rows times `Density.row_cost`. A core does some 10**10 of it each second.
 _LEAST_CHUNK_WORK, _MOST_CHUNK_WORK = 400_000, 1_000_000_000
 # The chunks that each thread may take in one call.
 _MOST_EACH = 32
 
 
 class _Cut(NamedTuple):
-    """The chunks of a pass. A problem with several sums each in a slot, and then adds those."""
+    """The chunks of a pass. Where a problem has several, each is summed into a slot of its own."""
 
     chunks: Array  # the columns of `Schedule.chunks` before SLOT
     needs_slot: Array  # for each chunk
@@ -65,7 +65,7 @@ def _cut(ranges: Array, cost: int, tile_rows: int) -> _Cut:
 
 
 def _calls(chunks: _Cut, n_threads: int, n_slots: int) -> list[Array]:
-    """`Schedule.chunks` for each call. A call ends when its slots are full, or to hear Ctrl-C."""
+    """`Schedule.chunks` for each call. A call ends when its slots are full, or for Ctrl-C."""
     n_before = chunks.needs_slot.cumsum() - chunks.needs_slot
     slots = np.where(chunks.needs_slot, n_before % max(n_slots, 1), n_slots + chunks.chunks[:, 0])
     table = np.column_stack([chunks.chunks, slots]).astype(np.intp)

@@ -47,7 +47,7 @@ class Covariances(NamedTuple):
 
 
 class Update(NamedTuple):
-    """The components, and the matrices, of all the problems follow one another."""
+    """The inputs and outputs of the update kernel, with those of all P problems concatenated."""
 
     counts: Array  # (P * K,)
     scatter: Array  # (P * M, d, d)
@@ -217,7 +217,7 @@ def _estimate(update: Update, guards: Safeguards, m: int, slack: float) -> None:
         for j in range(len(matrix)):
             matrix[i, j] = scatter[m, i, j] / count
         variance = max(matrix[i, i], 0.0)
-        # Rounding from a distant cluster can exceed a variance near 0, but not so many floors.
+        # The floor's term covers a variance near 0, which a distant cluster's rounding can swamp.
         variance += slack * (variance + 1e10 * guards.floor[i])
         matrix[i, i] = variance + guards.ridge[i]
 

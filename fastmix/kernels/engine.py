@@ -24,9 +24,9 @@ _NO_MOMENTS = Moments(np.empty((0, 0)), np.empty((0, 0, 0)), np.empty((0, 0, 0, 
 _WORTH_FLOAT32 = 1 << 18
 # Below this many multiply-adds, a step is not worth waking threads for.
 _WORTH_THREADS = 1 << 18
-# Adding an element of a chunk's sums, which is not in cache, takes as long as this many.
+# Adding an element of a chunk's sums, which is not in cache, costs this many multiply-adds.
 _MERGE_COST = 4
-# Factoring a matrix takes as long as this many, besides its arithmetic.
+# Factoring a matrix has a fixed cost of this many multiply-adds.
 _FACTOR_COST = 2000
 
 
@@ -122,7 +122,7 @@ class Engine(NamedTuple):
         P = len(density.means if rows.ranges is None else rows.ranges) if is_batch else 1
         pipeline = workspace.pipeline(recipe)
         calls, n_threads, n_slots, n_output_rows = self._plan(pipeline, rows, P)
-        # The number of problems falls as they converge, and a rounded one lets memory be reused.
+        # P falls as problems converge. Rounding it to a power of two lets memory be reused.
         key = recipe, n_threads, n_slots + (1 << (P - 1).bit_length())
         space = workspace.borrow(key)
         totals = slice(n_slots, n_slots + P)
@@ -164,7 +164,7 @@ class Engine(NamedTuple):
     def update(
         self, counts: Array, scatter: Array, safeguards: Safeguards, has_prior: bool = False
     ) -> Covariances:
-        """The update of full or tied covariances that a pass can chain, on any statistics."""
+        """Estimate, floor and factor full or tied covariances, by the kernel that ends a pass."""
         d = scatter.shape[-1]
         n_matrices = scatter.size // (d * d)
         is_small = n_matrices * (d**3 + _FACTOR_COST) <= _WORTH_THREADS
@@ -185,5 +185,5 @@ def _check_finite(log_likelihood: Array | float, scatter: Array) -> None:
         raise FloatingPointError
 
 
-#: For small work, and for work that is one task among many already.
+#: For small jobs, and for those that already run in parallel with others.
 ONE_THREAD = Engine(1)

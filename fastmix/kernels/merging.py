@@ -14,7 +14,7 @@ from numba import types
 from .jit.policy import entry, helper
 from .records import Array, array, f8, intp, record
 
-# Each component is priced against this many of the nearest others.
+# The cost of a merge is computed for this many of each component's nearest neighbours.
 _NEIGHBOURS = 3
 
 

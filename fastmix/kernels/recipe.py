@@ -113,7 +113,7 @@ class Recipe(NamedTuple):
         return self.n_features >= 64 and self.n_components >= BLOCK
 
     @property
-    def odd_block(self) -> int:
+    def short_block(self) -> int:
         """The height of the one block of columns that may be short."""
         return (self.n_features - 1) % BLOCK + 1
 

@@ -106,7 +106,7 @@ def pool(n_threads: int) -> contextlib.AbstractContextManager[bool]:
 
 
 def judge_pool(seconds: float, n_workers: int) -> None:
-    """Do without the pool for a while after a slow call in which only one thread got any work.
+    """Bypass the pool for a while after a slow call in which only one thread got any work.
 
     Its threads are then sharing a core, as they can for 0.1 s after the program calls a threaded
     BLAS, and each wait for the others costs a time slice: more than a short pass itself.

@@ -22,7 +22,7 @@ def background_density(precision: Precision) -> Any:
         x, r = tile.x, tile.r
         for t in range(0, span.padded, STRIP * lanes(r)):
             level = zeros(r, 1, STRIP) + job.model.table[0, 0]
-            for j in range(len(x)):  # an infinite value must show, and not pass for a wild one
+            for j in range(len(x)):  # an infinite value must be reported, not taken for an outlier
                 level = fma(load(x, j, t, 1, STRIP), 0.0, level)
             store(r, span.stop, t, level)
 
@@ -31,7 +31,7 @@ def background_density(precision: Precision) -> Any:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class OverBackground(Gaussians):
-    """The stages that share out a row take the background for one more component."""
+    """The stages that assign responsibilities treat the background as one more component."""
 
     level: Array  # (1,), its log density plus its log weight
     has_background = True

@@ -27,7 +27,7 @@ class Density(abc.ABC):
     constants: Array  # (K,), each log density at its own mean, plus the log weight
     means: Array  # (K, d)
     factors: Array  # in the layout: lower triangles L, with L'L the precision, or inverse sds
-    shares: Array | None = None  # (K,), the N_k / n to judge skipping by; None skips nothing
+    shares: Array | None = None  # (K,), N_k / n, which sets the cutoffs; None skips no row
 
     #: Whether its stages change the tile's rows from one component to the next.
     rewrites_rows: ClassVar[bool] = False

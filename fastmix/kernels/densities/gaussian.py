@@ -20,13 +20,13 @@ def distance_stages(recipe: Recipe, may_prune: bool = True) -> list[Stage]:
     """
     precision, d, layout = recipe.precision, recipe.n_features, recipe.layout
     if layout.is_pooled:
-        whiten = density.whiten(precision, recipe.odd_block)
+        whiten = density.whiten(precision, recipe.short_block)
         return [whiten, density.axis_density(precision, layout.name, recipe.is_wide)]
     if layout.is_diagonal:
         return [density.axis_density(precision, layout.name, recipe.is_wide)]
     if d <= BLOCK:
         return [density.narrow_density(precision, d)]
-    return [density.full_density(precision, recipe.odd_block, may_prune and d > 3 * BLOCK)]
+    return [density.full_density(precision, recipe.short_block, may_prune and d > 3 * BLOCK)]
 
 
 def scatter_stages(recipe: Recipe) -> list[Stage]:
@@ -38,9 +38,11 @@ def scatter_stages(recipe: Recipe) -> list[Stage]:
     if recipe.layout.is_pooled:
         stages.append(moments.pooled_moments(precision))
     elif is_diagonal:
-        stages.append(moments.diagonal_moments(precision, recipe.odd_block))
+        stages.append(moments.diagonal_moments(precision, recipe.short_block))
     else:
-        stages.append(moments.full_moments(precision, recipe.odd_block, recipe.n_features > BLOCK))
+        stages.append(
+            moments.full_moments(precision, recipe.short_block, recipe.n_features > BLOCK)
+        )
     return [*stages, moments.flush_lanes(precision, not is_diagonal)]
 
 

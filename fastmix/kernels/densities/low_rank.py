@@ -3,7 +3,7 @@
 Let y be a row less the mean, in units of the noise, and W the projection on the q factors that
 makes the precision of y equal to I - W'W. With g = W y, the squared Mahalanobis distance is
 |y|^2 - |g|^2. That is cheap, but cancels when the factors dwarf the noise. So the few pairs of row
-and component for which this matters are taken again, as |y - W'g|^2 + sum(g^2 / m), where m is
+and component for which this matters are recomputed, as |y - W'g|^2 + sum(g^2 / m), where m is
 the variance of y along each factor.
 """
 
@@ -38,7 +38,7 @@ from .gaussian import Gaussians
 
 # The vectors of rows that are projected at once.
 _WIDE = 2
-# A distance is taken again if it is the difference of terms this many times as large.
+# A distance is recomputed if it is the difference of terms this many times as large.
 _CANCELLED = 32.0
 
 
@@ -208,8 +208,8 @@ def _exact_distance(tile: Tile, model: Model, k: int, row: int) -> float:
 
 
 @stage()
-def retake_cancelled(precision: Precision) -> Any:
-    """Mend each density that lost digits, unless it is below the cutoff whatever its error."""
+def recompute_cancelled(precision: Precision) -> Any:
+    """Recompute each density that lost digits, unless it is certain to be below the cutoff."""
     step = lanes_of(precision)
 
     def run(job: Job, tile: Tile, sums: Sums, span: Span) -> None:
@@ -290,7 +290,7 @@ class FactorAnalysers(Gaussians):
     @classmethod
     def density_stages(cls, recipe: Recipe) -> list[Stage]:
         head = (_sketch_shape(recipe)[1] - 1) % TALL + 1
-        return [low_rank_density(recipe.precision, head), retake_cancelled(recipe.precision)]
+        return [low_rank_density(recipe.precision, head), recompute_cancelled(recipe.precision)]
 
     @classmethod
     def moment_stages(cls, recipe: Recipe) -> list[Stage]:

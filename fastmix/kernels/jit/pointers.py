@@ -132,7 +132,7 @@ def take_next(_: Any, counters: Any, i: Any) -> Any:
 
 @intrinsic
 def clear(_: Any, array: Any) -> Any:
-    """Set a contiguous array to zero. It compiles far sooner than a slice assignment."""
+    """Set a contiguous array to zero. It compiles far faster than a slice assignment."""
     if array.layout != "C":
         return None
 

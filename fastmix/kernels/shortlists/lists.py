@@ -106,7 +106,7 @@ def _prune_and_explore() -> Any:
 
 
 def renewed(lists: Lists, rng: np.random.Generator) -> Lists:
-    """Without the members that had no mass to speak of, and with others to try."""
+    """The lists without members of negligible responsibility, and with new candidates."""
     (K, width), lengths = lists.members.shape, lists.lengths.copy()
     new = lists._replace(members=lists.members.copy(), lengths=lengths)
     draws, work = rng.random(K + 8 * width), np.full((2, K), -1, np.intp)

@@ -1,4 +1,4 @@
-"""What passes by short lists remember from one to the next, and when they serve."""
+"""What passes by short lists remember from one to the next, and when they are used."""
 
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -16,11 +16,11 @@ from .passes import sum_by_lists
 if TYPE_CHECKING:
     from ..engine import Engine
 
-#: Lists pay from this many components, if each leads this many rows on average.
+#: Lists save time from this many components, if each is likeliest for this many rows on average.
 LEAST_COMPONENTS, _LEAST_GROUP = 48, 32
 _LONGEST_LIST = 128
 # A weight that grows by this factor in one step has been reseeded, far from its old neighbours.
-_LEAP = 100
+_RESEED_GROWTH = 100
 # The batches of a source get lists until this many rows have them.
 _MOST_ROWS = 1 << 21
 # The densities at the means are found this many at a time.
@@ -95,12 +95,12 @@ class ShortLists:
         self, engine: "Engine", recipe: Recipe, rows: Rows, density: Density, goal: Goal
     ) -> Totals:
         batch, shares = self._batches.pop(rows.index, None), density.shares
-        if shares is None:  # as when a pass is repeated with more care
+        if shares is None:  # as when a pass is repeated without short cuts
             shares = np.ones(recipe.n_components) if batch is None else batch.shares
         if (
             batch is None
             or len(batch.shares) != len(shares)
-            or (shares > _LEAP * batch.shares).any()
+            or (shares > _RESEED_GROWTH * batch.shares).any()
         ):
             first = _first_lists(engine, rows, density)
             batch = _Batch(first, first, shares)

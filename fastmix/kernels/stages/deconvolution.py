@@ -42,7 +42,7 @@ def _add_to_lanes(table: Array, i: int, j: int, terms: Grid) -> None:
 
 
 @helper
-def _spoil(x: Array, t: int, faults: Grid) -> None:
+def _mark_invalid(x: Array, t: int, faults: Grid) -> None:
     """Make rows with a fault NaN, so that the pass reports them."""
     store(x, 0, t, where(faults == 0.0, _strip(x, 0, t), math.nan))
 
@@ -62,7 +62,7 @@ def _clear(panel: Array, d: int, n_rows: int) -> None:
 
 
 @helper
-def _settle_variances(tile: Tile, t: int, step: int, has_missing: bool) -> Grid:
+def _prepare_variances(tile: Tile, t: int, step: int, has_missing: bool) -> Grid:
     """Give missing values infinite variances, and count the others that are not in [0, inf)."""
     x, errors, faults = tile.x, tile.by_row, zeros(tile.x, 1, STRIP)
     for j in range(len(x)):
@@ -78,7 +78,7 @@ def _settle_variances(tile: Tile, t: int, step: int, has_missing: bool) -> Grid:
 
 
 @helper
-def _settle_covariances(tile: Tile, t: int) -> Grid:
+def _prepare_covariances(tile: Tile, t: int) -> Grid:
     """Leave the lower triangle, with 0 beside a missing value, and count the asymmetric pairs."""
     errors, d, faults = tile.by_row, len(tile.x), zeros(tile.x, 1, STRIP)
     for i in range(d):
@@ -149,7 +149,7 @@ def load_variances(precision: Precision, element: str, has_missing: bool) -> Any
     def run(job: Job, tile: Tile, sums: Sums, span: Span) -> None:
         transpose_into(tile.by_row, job.input.side, span, element)
         for t in range(0, span.padded, STRIP * lanes(tile.x)):
-            _spoil(tile.x, t, _settle_variances(tile, t, 1, has_missing))
+            _mark_invalid(tile.x, t, _prepare_variances(tile, t, 1, has_missing))
 
     return run
 
@@ -170,9 +170,9 @@ def load_matrices(precision: Precision, element: str, has_missing: bool) -> Any:
     def run(job: Job, tile: Tile, sums: Sums, span: Span) -> None:
         transpose_into(tile.by_row, job.input.side, span, element)
         for t in range(0, span.padded, STRIP * lanes(tile.x)):
-            faults = _settle_variances(tile, t, len(tile.x) + 1, has_missing)
-            faults += _settle_covariances(tile, t)
-            _spoil(tile.x, t, faults + _count_indefinite(tile, job.model.table, t))
+            faults = _prepare_variances(tile, t, len(tile.x) + 1, has_missing)
+            faults += _prepare_covariances(tile, t)
+            _mark_invalid(tile.x, t, faults + _count_indefinite(tile, job.model.table, t))
 
     return run
 

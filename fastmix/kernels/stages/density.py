@@ -75,7 +75,7 @@ def full_density(precision: Precision, head: int, prune: bool) -> Any:
 
     The distance only grows from block to block. With ``prune``, rows are left as soon as it puts
     them all below the cutoff, where the softmax gives them 0 either way. The component that led
-    the last tile goes first, to set the bar. Labels can call for any density, and turn this off.
+    the last tile goes first, to raise the cutoff. Labels may need any density, and turn this off.
     """
 
     def run(job: Job, tile: Tile, sums: Sums, span: Span) -> None:

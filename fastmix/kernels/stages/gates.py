@@ -29,7 +29,7 @@ from ..records import (
 _NODES_PER_UNIT, _END = 32, 16
 #: The whitened distances at which a curve is tabulated.
 NODES = np.arange(_END * _NODES_PER_UNIT + 1) / _NODES_PER_UNIT
-_TAIL = len(NODES)
+_BEYOND = len(NODES)
 # The vector exp holds within this range.
 _MOST_LOG = 700.0
 
@@ -51,7 +51,7 @@ def _look_up(table: Array, distance: float) -> float:
         return table[0, node] + (position - node) * (table[0, node + 1] - table[0, node])
     rho = distance * distance
     logs = math.log(rho / 2) + math.log(math.log(rho / 2))
-    return 1 / (table[0, _TAIL] + table[0, _TAIL + 1] * rho + table[0, _TAIL + 2] * logs)
+    return 1 / (table[0, _BEYOND] + table[0, _BEYOND + 1] * rho + table[0, _BEYOND + 2] * logs)
 
 
 @helper

@@ -193,7 +193,7 @@ def marginal_density(precision: Precision) -> Any:
 
 
 @helper
-def _turn_responsibilities(tile: Tile, group: int, n_rows: int) -> None:
+def _transpose_responsibilities(tile: Tile, group: int, n_rows: int) -> None:
     """Copy a group's responsibilities into one vector for each row."""
     r, work = tile.r, tile.work
     for t in range(n_rows):
@@ -221,7 +221,7 @@ def expected_moments(precision: Precision) -> Any:
 
     def run(job: Job, tile: Tile, sums: Sums, span: Span) -> None:
         for group in range(0, len(tile.r), lanes(tile.r)):
-            _turn_responsibilities(tile, group, span.padded)
+            _transpose_responsibilities(tile, group, span.padded)
             for t in tile.indices[_INCOMPLETE : _INCOMPLETE + tile.indices[_N_INCOMPLETE]]:
                 if _n_missing(tile, t) == 1:
                     _add_hidden_covariance(job.model.table, tile, t, group, 1)
@@ -254,7 +254,7 @@ def emit_imputed(precision: Precision) -> Any:
     def run(job: Job, tile: Tile, sums: Sums, span: Span) -> None:
         work, indices = tile.work, tile.indices
         for group in range(0, len(tile.r), lanes(tile.r)):
-            _turn_responsibilities(tile, group, span.size)
+            _transpose_responsibilities(tile, group, span.size)
             fills = _regions_of(tile, group).fills
             for t in range(span.size):
                 for entry in range(indices[_BEGINS + t], indices[_BEGINS + t + 1]):

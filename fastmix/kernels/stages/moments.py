@@ -1,7 +1,7 @@
 """Stages that sum first and second moments with vectors that run along the rows.
 
 Sums stay in vector lanes from tile to tile, until `flush_lanes` adds them to the float64 sums.
-Columns go in blocks, and ``tail`` is the height of the last.
+Columns go in blocks, and ``short`` is the height of the last.
 """
 
 from typing import Any
@@ -66,20 +66,20 @@ def _add_triangle(
 
 
 @stage(scratch=centred_panels)
-def full_moments(precision: Precision, tail: int, blocks: bool) -> Any:
+def full_moments(precision: Precision, short: int, is_blocked: bool) -> Any:
     def run(job: Job, tile: Tile, sums: Sums, span: Span) -> None:
-        centres, last = job.model.centres, len(tile.x) - tail if blocks else 0
+        centres, last = job.model.centres, len(tile.x) - short if is_blocked else 0
         for k in range(span.first, span.stop):
             if tile.masses[UNSUMMED, k] == 0:
                 continue
             top = k * centres.shape[1]
-            if blocks:
+            if is_blocked:
                 for i in range(0, last, BLOCK):
                     _add_triangle(tile, centres, k, i, BLOCK, span.padded, False)
                     _add_products(tile, top + i, 0, BLOCK, i, span.padded)
-            _add_triangle(tile, centres, k, last, tail, span.padded, True)
-            if blocks:
-                _add_products(tile, top + last, 0, tail, last, span.padded)
+            _add_triangle(tile, centres, k, last, short, span.padded, True)
+            if is_blocked:
+                _add_products(tile, top + last, 0, short, last, span.padded)
 
     return run
 
@@ -100,14 +100,14 @@ def _add_squares(tile: Tile, centres: Array, k: int, i: int, height: int, n_rows
 
 
 @stage()
-def diagonal_moments(precision: Precision, tail: int) -> Any:
+def diagonal_moments(precision: Precision, short: int) -> Any:
     def run(job: Job, tile: Tile, sums: Sums, span: Span) -> None:
-        centres, last = job.model.centres, len(tile.x) - tail
+        centres, last = job.model.centres, len(tile.x) - short
         for k in range(span.first, span.stop):
             if tile.masses[UNSUMMED, k] != 0:
                 for i in range(0, last, BLOCK):
                     _add_squares(tile, centres, k, i, BLOCK, span.padded)
-                _add_squares(tile, centres, k, last, tail, span.padded)
+                _add_squares(tile, centres, k, last, short, span.padded)
 
     return run
 

@@ -150,15 +150,15 @@ def _add_up_to_diagonal(
 
 @helper
 def _add_lower_triangle(
-    by_row: Array, count: int, second: Array, top: int, d: int, tail: int
+    by_row: Array, count: int, second: Array, top: int, d: int, short: int
 ) -> None:
-    """Blocks are TALL, but for the last, whose height is ``tail``."""
-    last = d if tail == TALL else d - d % TALL
+    """Blocks are TALL, but for the last, whose height is ``short``."""
+    last = d if short == TALL else d - d % TALL
     for j in range(0, d, 3 * lanes(by_row)):
         for i in range(j - j % TALL, last, TALL):
             _add_up_to_diagonal(by_row, count, second, top, i, j, TALL)
-        if tail != TALL:
-            _add_up_to_diagonal(by_row, count, second, top, last, j, tail)
+        if short != TALL:
+            _add_up_to_diagonal(by_row, count, second, top, last, j, short)
 
 
 def row_lists(recipe: Recipe) -> Scratch:
@@ -168,7 +168,7 @@ def row_lists(recipe: Recipe) -> Scratch:
 
 
 @stage(scratch=lambda recipe: {**moment_sums(recipe), **row_lists(recipe)})
-def rowwise_moments(precision: Precision, diagonal: bool, tail: int, sums_rest: bool) -> Any:
+def rowwise_moments(precision: Precision, diagonal: bool, short: int, sums_rest: bool) -> Any:
     """Sum the components that have few enough rows here, and mark them as done.
 
     With ``sums_rest``, the other diagonal components are then summed over every row.
@@ -190,7 +190,7 @@ def rowwise_moments(precision: Precision, diagonal: bool, tail: int, sums_rest: 
                 list_members(tile, k, span.padded)
                 pack(tile, sums, centres, k, count, diagonal)
                 if not diagonal:
-                    _add_lower_triangle(by_row, count, sums.second, k * centres.shape[1], d, tail)
+                    _add_lower_triangle(by_row, count, sums.second, k * centres.shape[1], d, short)
                 tile.masses[UNSUMMED, k] = 0.0
             else:
                 has_dense = True
