@@ -9,6 +9,7 @@ from scipy.optimize import linear_sum_assignment
 from ...data import InMemory, Source
 from ...kernels import Array, goals
 from ...model import Mixture
+from ...model.errors import DegenerateError
 from ...model.expectation import expect, per_row
 from ...model.maximization import Maximizer
 from ...model.sampling import generator
@@ -32,6 +33,18 @@ def stand_ins(stream: Stream, like: Source, n_components: int) -> InMemory:
         rows = rows.take(np.arange(len(rows.X)).repeat(n_copies))
         rows = rows.replace(sample_weight=rows.weights_or_ones / n_copies)
     return InMemory(rows, like.engine.exact)
+
+
+def _converged(learner: MaximumLikelihood, starts: list[Mixture]) -> dict[int, Fit[Mixture]]:
+    """The fit from each start, by its number. One that fails is an error only if they all do."""
+    fits = {}
+    for number, start in enumerate(starts):
+        try:
+            fits[number] = converge(learner, start, _OPTIONS, Trace(_OPTIONS.max_iter))
+        except DegenerateError:
+            if not fits and number == len(starts) - 1:
+                raise
+    return fits
 
 
 def _merit(learner: MaximumLikelihood, fit: Fit[Mixture], wide_floor: Array) -> float:
@@ -80,9 +93,9 @@ class Refitter:
             stream, maximizer, expect(self.source, starts[0].density), strength
         )
         learner = MaximumLikelihood(self.source, maximizer)
-        fits = [converge(learner, start, _OPTIONS, Trace(_OPTIONS.max_iter)) for start in starts]
-        best = self._best(learner, fits, starts[-1] is previous)
-        model, statistics = fits[best].model, fits[best].statistics
+        fits = _converged(learner, starts)
+        best = self._best(learner, fits, len(starts) - 1 if starts[-1] is previous else None)
+        model, statistics = best.model, best.statistics
         assert statistics is not None and statistics.log_likelihood is not None
         baseline = statistics.log_likelihood / stream.weight
         if self.has_free_order and previous is not None and len(previous.empty) == len(model.empty):
@@ -91,10 +104,14 @@ class Refitter:
         stream = stream._replace(statistics=statistics.scaled(1.0), baseline=baseline, surprise=0.0)
         return Update.of(stream._replace(n_refitted=stream.n_rows), model, maximizer, used)
 
-    def _best(self, learner: MaximumLikelihood, fits: list[Fit[Mixture]], has_last: bool) -> int:
+    def _best(
+        self, learner: MaximumLikelihood, fits: dict[int, Fit[Mixture]], last: int | None
+    ) -> Fit[Mixture]:
         """The last mixture wins a draw, unless it may have strayed from the user's numbering."""
-        if len(fits) == 1:
-            return 0
-        merits = [_merit(learner, fit, self.columns().wide_floor) for fit in fits]
-        merits[-1] += has_last * (_MARGIN if self.has_free_order else -_MARGIN)
-        return int(np.argmax(merits))
+        lead = _MARGIN if self.has_free_order else -_MARGIN
+
+        def merit(number: int) -> float:
+            own = _merit(learner, fits[number], self.columns().wide_floor)
+            return own + lead * (number == last)
+
+        return fits[max(fits, key=merit) if len(fits) > 1 else min(fits)]
