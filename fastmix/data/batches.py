@@ -26,7 +26,7 @@ def naming(name: str) -> Iterator[None]:
 
 
 def as_template(table: Any) -> Any:
-    """The table in a form whose names scikit-learn reads, as it does not an Arrow batch's."""
+    """The table in a form whose column names scikit-learn can read, unlike an Arrow batch."""
     return sys.modules["pyarrow"].table(table) if type(table).__name__ == "RecordBatch" else table
 
 

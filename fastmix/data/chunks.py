@@ -79,7 +79,7 @@ class Chunks(Sequential):
         return _pieces_of(chunks)
 
     def _pieces(self) -> Iterator[Piece]:
-        """One pass. The first goes on from the look at the first chunk, and so loses nothing."""
+        """One pass. The first resumes the iterator that was opened to learn the width."""
         pieces, self._begun = self._begun or self._start(), None
         for whole in pieces:
             parts = read_pieces(whole) if is_on_disk(whole.X) else [whole]

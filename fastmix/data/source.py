@@ -115,7 +115,7 @@ class Sequential(Source):
         """The batches that have rows, numbered from 0."""
 
     def _batches(self) -> Iterator[Rows]:
-        """One pass, held to be the same as the first."""
+        """One pass, which is checked against the first."""
         expected, found = self._fingerprints, []
         for rows in self._read():
             found.append(fingerprint(rows))

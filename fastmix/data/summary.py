@@ -16,7 +16,7 @@ from ..model.validation import check_total_weight, explain_non_finite, slices
 
 @dataclasses.dataclass(frozen=True)
 class Summary:
-    """It comes from one batch and adds to the next, so it serves every source."""
+    """The sizes and column moments of some rows. Those of batches add, so any source has one."""
 
     n_rows: int  # with positive weight
     batch_weights: dict[int, float]  # by `Rows.index`

@@ -12,12 +12,12 @@ from .floor import Columns
 _SAMPLE_VALUES, _FEWEST_ROWS, _MOST_ROWS = 1 << 20, 4096, 1 << 15
 # The bulk of a column leaves out this share at each end, but at least a few rows of a small table.
 _END_SHARE, _END_ROWS, _MOST_END_SHARE = 0.01, 3.5, 0.1
-# A value is wild if it lies beyond the bulk by more than this share of the bulk's width.
+# A value is an outlier if it lies beyond the bulk by more than this share of the bulk's width.
 _FENCE = 0.5
 
 
-def _range_of_tame_values(rows: Rows, end_share: float) -> Array:
-    """The least and the greatest value of each column, (2, d), of those that are not wild."""
+def _range_without_outliers(rows: Rows, end_share: float) -> Array:
+    """The least and the greatest value of each column, (2, d), apart from outliers."""
     X, weights = np.array(rows.X.T, np.float64, order="C"), rows.weights_or_ones
     order = X.argsort(axis=1)
     running = weights[order].cumsum(axis=1)
@@ -38,7 +38,7 @@ def box_around(source: Source, columns: Columns, maximizer: Maximizer) -> Array:
     rows = source.sample(size, np.random.default_rng(0))
     rows.check_exact("a background")
     end_share = np.clip(_END_ROWS / source.summary.effective_size, _END_SHARE, _MOST_END_SHARE)
-    box, least = _range_of_tame_values(rows, end_share), np.add(*maximizer.safeguards)
+    box, least = _range_without_outliers(rows, end_share), np.add(*maximizer.safeguards)
     variances = np.where(columns.is_dead & (least > 0), least, columns.floor)
     margins = np.sqrt(2 * math.pi * variances)
     if maximizer.family.layout is SPHERICAL:  # which is as wide in a constant column as elsewhere

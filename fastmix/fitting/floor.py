@@ -38,7 +38,7 @@ class Columns(NamedTuple):
         return self.floor if is_scale_free else _common(self.floor, self.is_dead)
 
     def on_grid(self, steps: Array) -> "Columns":
-        """For rows that stand for others, whose grid had these steps, or NaN where unknown."""
+        """For pseudo-rows, given the grid steps of the real rows, or NaN where unknown."""
         steps = np.where(self.is_dead, np.nan, steps)
         floor = np.fmax(self.floor, steps**2 / (2 * math.pi))
         return self._replace(floor=floor, wide_floor=np.fmax(self.wide_floor, steps**2 / 4))

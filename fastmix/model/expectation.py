@@ -14,7 +14,7 @@ from .validation import explain_non_finite
 
 T = TypeVar("T")
 
-# Skipping is judged by the last N_k, so it holds only while N_k does not fall much further.
+# The cutoffs come from the last N_k, so a pass is repeated if N_k falls below this share of it.
 _SAFE_FALL = 1e-2
 # How far a mean may move, in squared standard deviations, before its scatter loses digits.
 _SAFE_MOVE = {"float64": 1e4, "float32": 1e2}
@@ -72,7 +72,7 @@ def _skipped_too_much(statistics: Statistics, shares: Array | None) -> Array | b
 
 
 def _moved_too_far(statistics: Statistics, centres: Array, floor: Array | float) -> Array | bool:
-    """Whether scatter about the centres was mostly the means' move, which then cancelled."""
+    """Whether a mean moved so far that centring its scatter lost digits to cancellation."""
     counts, means = statistics.counts[..., None], statistics.means
     safe = _SAFE_MOVE[statistics.precision]
     move, bound = np.square(means - centres), safe * statistics.diagonals
@@ -86,7 +86,7 @@ def _moved_too_far(statistics: Statistics, centres: Array, floor: Array | float)
 def expect(
     source: Reducible, density: Density, goal: SumMoments = _SOFT, floor: Array | float = 0.0
 ) -> Statistics:
-    """One pass, repeated with more care in the rare case that its short cuts were not safe.
+    """One pass, repeated without its short cuts in the rare case that they were not safe.
 
     ``floor`` is a variance for each column below which digits do not matter.
     """

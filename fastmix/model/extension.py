@@ -22,7 +22,7 @@ class Extension(Mixture, abc.ABC):
     _own: ClassVar[tuple[str, ...]]
     #: What it has that plain Gaussians lack, for messages.
     extension: ClassVar[str]
-    #: A positive tally that gives its own parameters, and that momentum carries on.
+    #: The name of a positive tally that determines its own parameters. Momentum extrapolates it.
     pushed_tally: ClassVar[str]
 
     @classmethod

@@ -38,7 +38,7 @@ def _em_step(dof: Array, score: Array) -> Array:
 
 
 def _information(dof: Array, d: int) -> tuple[Array, Array, Array]:
-    """Fisher's, per row, for the log scale, the pair, and dof (Lange, Little and Taylor 1989)."""
+    """Fisher information per row: log scale, cross term, dof (Lange, Little and Taylor 1989)."""
     both = dof + d
     of_dof = (zeta(2, dof / 2) - zeta(2, both / 2)) / 4
     of_dof -= d * (both + 4) / (2 * dof * both * (both + 2))
@@ -91,7 +91,7 @@ class StudentComponents(Extension):
     def preconditioned(
         self, statistics: Statistics, maximize: Callable[[Statistics, Mixture], Mixture]
     ) -> Statistics:
-        """Fisher scoring for each component's scale and degrees of freedom, where EM crawls.
+        """Fisher scoring for each component's scale and degrees of freedom, where EM is slow.
 
         The slope in the scale is read from EM's own step, so that it is 0 wherever the family, the
         floor or a prior holds the scale still. The fixed points are therefore EM's.

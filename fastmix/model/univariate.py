@@ -46,7 +46,7 @@ class Univariate(NamedTuple):
 
     def quantile(self, levels: Array) -> Array:
         """The inverse of `cdf` at ``levels``, (b,) or (1,)."""
-        # The lower tail keeps its digits, so the upper one is found in a mirror.
+        # The lower tail keeps its digits, so upper quantiles come from the reflected mixture.
         signs, tails = np.where(levels > 0.5, -1.0, 1.0), np.minimum(levels, 1 - levels)
         mirrored = self._replace(means=self.means * signs)
         found = mirrored._solve(np.where(tails > 0, tails, 0.5))

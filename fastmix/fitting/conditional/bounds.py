@@ -1,4 +1,4 @@
-"""The published step for the gates: three lower bounds, each maximised in closed layout."""
+"""The published step for the gates: three lower bounds, each maximised in closed form."""
 
 import math
 
@@ -27,7 +27,7 @@ def step_amplitudes(problem: Problem, state: State) -> tuple[Gaussians, Statisti
 def step_means(
     problem: Problem, gates: Gaussians, posterior: Statistics, gated: Statistics
 ) -> tuple[Gaussians, Statistics]:
-    """The top of the parabolic bound.
+    """The maximum of the parabolic bound.
 
     The bound is isotropic in whitened coordinates, so whitening and un-whitening cancel.
     """
@@ -42,7 +42,7 @@ def step_means(
 def step_covariances(
     problem: Problem, gates: Gaussians, posterior: Statistics, gated: Statistics
 ) -> tuple[Gaussians, Statistics]:
-    """The top of the log-Gaussian bound: I + A / D where the gate is white, then un-whitened.
+    """The log-Gaussian bound's maximum: I + A / D in whitened coordinates, then un-whitened.
 
     With L the gate's root, L I L' is its covariance and L A L' the pull less tau times that.
     """

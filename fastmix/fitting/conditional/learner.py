@@ -25,7 +25,7 @@ class Iterate(NamedTuple):
     """What CEM carries from one iteration to the next."""
 
     state: State
-    stretch: float = 1.0  # how many times its length the next step is tried at
+    stretch: float = 1.0  # the over-relaxation factor for the next step
 
     @property
     def empty(self) -> Array:

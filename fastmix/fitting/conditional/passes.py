@@ -14,7 +14,7 @@ from .pairs import Pairs
 
 # Digits of a variance below this, in standard units, are not worth a second pass.
 _NEGLIGIBLE_VARIANCE = 1e-8
-# The least scale, in standard deviations: covariances that hold the wild rows must still factor.
+# The least scale, in standard deviations: covariances that hold the outliers must still factor.
 _LEAST_SCALE = 1e-4
 
 
@@ -28,7 +28,7 @@ class Units(NamedTuple):
     def of(cls, source: Source, columns: Columns) -> "Units":
         """Mean 0 and variance 1, or scale 1 for a column that is constant up to rounding.
 
-        A few wild rows would shrink the others to nothing beside the floor and the ridge. So a
+        A few outliers would shrink other rows to nothing beside the floor and the ridge. So a
         scale is at most the range of the middle nine tenths, which is 3.3 for a Gaussian.
         """
         means, widths = source.summary.means, np.sqrt(source.summary.variances)

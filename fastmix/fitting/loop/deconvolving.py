@@ -1,4 +1,4 @@
-"""Longer steps for rows with errors, where EM crawls.
+"""Longer steps for rows with errors, on which EM converges slowly.
 
 Of a component's precision, its rows see only the share M = Sigma mean(inv(Sigma + S)). EM moves the
 mean M of the way and the covariance M squared, so a variance that is lost in the errors hardly

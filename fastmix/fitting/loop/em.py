@@ -40,7 +40,7 @@ class _State(NamedTuple, Generic[M]):
     found: Expectation[M]  # under that model
     history: tuple[Array, ...]  # the objectives of this run, NaN up to the last reseed
     empty: Array
-    was_rejected: Array  # whether the last pass was an extrapolation that did not pay
+    was_rejected: Array  # whether the last pass was an extrapolation that was rejected
     fell: Array
     will_restructure: Array
     momentum: Momentum | None = None
@@ -73,7 +73,7 @@ def _judge(
 ) -> _State[M]:
     """Keep the model that was just evaluated, unless it overshot or a plain step fell."""
     is_lower = found.objective < state.found.objective
-    rejected = fell = state.fell  # which is set nowhere, as none that fell is still running
+    rejected = fell = state.fell  # all False, since a problem that fell has already stopped
     momentum, restructures = state.momentum, learner.will_restructure(found)
     restructures = fell if restructures is False else np.asarray(restructures)
     if any_set(is_lower | restructures):

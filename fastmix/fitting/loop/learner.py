@@ -60,7 +60,7 @@ class Learner(abc.ABC, Generic[M]):
         raise NotImplementedError
 
     def preconditioned(self, statistics: Statistics, model: M) -> Statistics:
-        """Those on which momentum acts. They may overshoot, as the loop takes a bad step back."""
+        """The statistics that momentum extrapolates. They may overshoot: a bad step is undone."""
         return statistics
 
     def update(self, found: Expectation[M], model: M) -> M:
@@ -97,7 +97,7 @@ class Learner(abc.ABC, Generic[M]):
         return self
 
     def moves(self, statistics: Statistics, model: M) -> Iterator[Statistics]:
-        """Statistics from which one converged problem might reach a higher objective."""
+        """Split-and-merge moves for one converged problem, as statistics to run again from."""
         return iter(())
 
     def for_problems(self, problems: Array) -> Self:
@@ -151,7 +151,7 @@ class MaximumLikelihood(Learner[Mixture]):
 
     @property
     def is_monotone(self) -> bool:
-        """A ridge is no maximiser, and with no safeguard at all the objective has no bound."""
+        """A ridge makes the M-step inexact, and with no safeguard the objective is unbounded."""
         ridge, floor = self.maximizer.safeguards
         return not ridge.any() and (self.maximizer.prior is not None or bool(floor.all()))
 

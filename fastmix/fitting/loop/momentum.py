@@ -12,11 +12,11 @@ from ...kernels import Array
 from ...model import Mixture, Statistics
 from ...model.extension import Extension
 
-# No component is pushed further than this in its own units, which also keeps it definite.
+# The longest extrapolation of a component in the Fisher metric, which also keeps it definite.
 _REACH = 0.5
-# The share of its run that the momentum keeps after an overshoot.
+# After an overshoot, the count of steps t is multiplied by this.
 _KEPT = 0.3
-# After t steps the push is t / (t + _LAG) of the last step.
+# After t steps, the extrapolation is t / (t + _LAG) of the last step.
 _LAG = 1.5
 _TINY = 1e-300
 
@@ -38,7 +38,7 @@ def _lengths(step: _Point, mixture: Mixture) -> Array:
 
 
 class Momentum(NamedTuple):
-    """Carries each step on in the direction of the last, further as the run of successes grows."""
+    """Extrapolates along the last step, and further the more steps in a row have succeeded."""
 
     last: _Point
     run: Array  # for each problem, the steps since it began; 0 allows no push

@@ -1,4 +1,4 @@
-"""Moves that leave a point at which EM has stopped but should not have, such as a saddle.
+"""Trying split-and-merge moves, which leave a saddle point or a poor local optimum.
 
 Each gives statistics from which to run again. That run is kept only if it ends higher.
 """

@@ -27,7 +27,7 @@ class Progress(Protocol):
 
 
 class Options(NamedTuple):
-    tol: float | None = None  # None stops by the gain that remains
+    tol: float | None = None  # None is "auto": stop when little is left to gain
     max_iter: int = 1000
     accelerate: bool = True
     n_init: int = 1

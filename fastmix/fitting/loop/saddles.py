@@ -46,7 +46,7 @@ def may_have_twins(statistics: Statistics) -> Array:
 
 
 def parted_twins(statistics: Statistics) -> Iterator[Statistics]:
-    """Components that coincide sit on a saddle, which EM leaves too slowly for any rule to see."""
+    """A move for coincident components: a saddle that EM leaves too slowly for a rule to see."""
     alive = np.flatnonzero(~find_empty(statistics.counts))
     own = statistics.select(alive)
     places = _places(own)

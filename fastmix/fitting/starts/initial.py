@@ -50,12 +50,12 @@ class Starter:
     _ready: list[Statistics] = dataclasses.field(default_factory=list)
 
     def statistics(self) -> Statistics:
-        """Those of the next start."""
+        """The statistics of the next start."""
         return self._ready.pop() if self._ready else self._draw()
 
     @functools.cached_property
     def first(self) -> Statistics:
-        """Those of the first start, ahead of its turn."""
+        """The statistics of the first start, drawn early and kept for it."""
         self._ready.append(self._draw())
         return self._ready[0]
 

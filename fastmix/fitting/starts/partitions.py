@@ -6,7 +6,7 @@ within
 range
     Each column's range is 1, so that long tails count for little (Milligan and Cooper 1988).
 flat_columns
-    Columns weigh by how much flatter than a Gaussian they are, as groups in a row make them.
+    A column weighs more the lower its kurtosis, since separate groups lower it.
 flat_direction
     The flattest direction alone, by the fourth moments (Peña, Prieto and Viladomat 2010).
 """

@@ -25,7 +25,7 @@ _WITH_ENTROPY = SumMoments("entropy")
 
 
 def _split_survivor(statistics: Statistics) -> Iterator[Statistics]:
-    """A prior on the weights can starve all but one of several twins before they part."""
+    """The weight prior can empty all but one of some coincident components before they separate."""
     counts = statistics.counts
     if counts.max() > 0.99 * counts.sum():
         order = np.arange(len(counts))
@@ -75,7 +75,7 @@ class Variational(Learner[Posterior]):
 
     @property
     def is_monotone(self) -> bool:
-        return False  # the ridge is no maximiser
+        return False  # a ridge makes the update inexact
 
     @property
     def objective_scale(self) -> Array | float:

@@ -1,6 +1,6 @@
-"""Finding the components of a Bayesian mixture that do not pay for their parameters.
+"""Finding the components of a Bayesian mixture that gain less than their parameters cost.
 
-Variational updates would starve them in the end, but over hundreds of passes. Here they are merged
+Variational updates would empty them in the end, but over hundreds of passes. Here they are merged
 away on a sample, for the loop to try on all the rows.
 """
 
@@ -46,7 +46,7 @@ def _thinner_fits(
 def without_surplus(
     source: Source, gaussians: Gaussians, statistics: Statistics, family: Family, ridge: Array
 ) -> Iterator[Statistics]:
-    """Statistics in which some components are empty: the boldest try first."""
+    """Statistics in which some components are empty: the try with most of them first."""
     total, (n_components, d) = source.total_weight, statistics.means.shape
     floor = ridge + 1e-12 * np.abs(statistics.diagonals).sum(axis=0) / total + 1e-290
     sizes = sample_sizes(source, n_components)

@@ -8,7 +8,7 @@ from ...kernels import Array
 from ...kernels.spectra import apply_rule, rotate_axes
 from .ceiling import equal_volumes
 
-# Rounds on shared axes. Within EM the next M-step goes on where this one stops.
+# The most iterations for shared axes. Within EM, the next M-step resumes where this one stops.
 _WARM_ROUNDS, _COLD_ROUNDS = 2, 300
 # The multiply-adds after which a cold start, too, leaves the rest to EM.
 _COLD_WORK = 1e9
@@ -38,7 +38,7 @@ class Task(NamedTuple):
         return variances
 
     def _ceiling(self, spread: Array) -> float:
-        """It admits the rows' own variances, and the last ones, so that EM stays monotone."""
+        """A bound above the rows' own variances and the last ones, so that EM stays monotone."""
         ceiling = max(_MOST_STRETCH * self.floor, (spread / self.counts[:, None]).max())
         if self.previous is None:
             return ceiling

@@ -90,9 +90,9 @@ class Family(abc.ABC):
     is_scale_free: bool = False
     #: Whether each component's covariance is estimated apart from the others.
     is_separable: bool = True
-    #: Whether each component turns to fit its own rows, whatever else it shares.
+    #: Whether each component has its own orientation, whatever else it shares.
     has_own_axes: bool = False
-    #: Whether the M-step is the update kernel itself, which a pass can then chain.
+    #: Whether the M-step is just the update kernel, so that a pass can run it in the same call.
     is_fused: bool = False
     #: What the kernels take for components of this family.
     density: ClassVar[type[Gaussians]] = Gaussians
@@ -136,7 +136,7 @@ class Family(abc.ABC):
         return self
 
     def holding(self, matrices: Array) -> Self:
-        """The family with any options that the shape of its covariances tells."""
+        """The family with any options that follow from the shape of ``matrices``, such as rank."""
         return self
 
     def select(self, components: Array) -> Self:
