@@ -46,13 +46,21 @@ def _nearest(engine: "Engine", density: Density, width: int) -> Array:
     return members
 
 
-def _first_lists(engine: "Engine", rows: Rows, density: Density) -> Lists:
-    """Leaders from a pass over all the components, and lists of full length, to be pruned."""
-    n, K = len(rows.X), len(density.means)
-    width, leaders = _list_width(n, K), engine.run(rows, density, Labels()).astype(np.int32)
+def _with_nearest(engine: "Engine", density: Density, lists: Lists) -> Lists:
+    """The same groups with new lists of full length, which the next pass prunes."""
+    K = len(density.means)
+    width = _list_width(len(lists.order), K)
     members, lengths = _nearest(engine, density, width), np.full(K, width, np.intp)
-    order, bounds = np.arange(n, dtype=np.int32), np.empty(K + 1, np.intp)
-    return regrouped(Lists(order, bounds, leaders, members, lengths, NO_MASSES))
+    return lists._replace(members=members, lengths=lengths)
+
+
+def _first_lists(engine: "Engine", rows: Rows, density: Density) -> Lists:
+    """The leaders come from a pass over all the components."""
+    leaders = engine.run(rows, density, Labels()).astype(np.int32)
+    order = np.arange(len(leaders), dtype=np.int32)
+    bounds = np.empty(len(density.means) + 1, np.intp)
+    unlisted = Lists(order, bounds, leaders, np.empty(0), np.empty(0), NO_MASSES)
+    return regrouped(_with_nearest(engine, density, unlisted))
 
 
 class _Batch(NamedTuple):
@@ -97,12 +105,11 @@ class ShortLists:
         batch, shares = self._batches.pop(rows.index, None), density.shares
         if shares is None:  # as when a pass is repeated without short cuts
             shares = np.ones(recipe.n_components) if batch is None else batch.shares
-        if (
-            batch is None
-            or len(batch.shares) != len(shares)
-            or (shares > _RESEED_GROWTH * batch.shares).any()
-        ):
+        if batch is None or len(batch.shares) != len(shares):
             first = _first_lists(engine, rows, density)
+            batch = _Batch(first, first, shares)
+        elif (shares > _RESEED_GROWTH * batch.shares).any():
+            first = _with_nearest(engine, density, batch.lists)
             batch = _Batch(first, first, shares)
         n_threads = thread_count(engine.n_jobs)
         totals, lists = sum_by_lists(recipe, rows, density, goal, batch.lists, n_threads)
