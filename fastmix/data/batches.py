@@ -4,13 +4,15 @@ import contextlib
 import sys
 import zlib
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from ..kernels import Rows
 from ..model.names import column_names
 from ..model.validation import as_side, as_table
+
+T = TypeVar("T")
 
 _MARKED_ROWS = 16
 
@@ -49,7 +51,7 @@ class Schema(NamedTuple):
     """What every piece of a source must be like."""
 
     n_features: int
-    names: list[Any] | None
+    names: list[object] | None
     allow_missing: bool
 
     def checked(self, piece: Piece) -> Piece:
@@ -80,7 +82,7 @@ def fingerprint(rows: Rows) -> int:
     return hash((rows.index, len(rows.X), rows.total_weight, zlib.crc32(marked.tobytes())))
 
 
-def add_up(values: Iterable[Any]) -> Any:
+def add_up(values: Iterable[T]) -> T:
     """Add in order and in pairs, so that rounding and joined lists grow only with log n."""
     pending: list[Any] = []
     for count, value in enumerate(values, 1):

@@ -20,7 +20,7 @@ from .options import ColumnMeasures
 from .sklearn_private import CONSTRAINTS, Interval
 from .validation import AUTO, Constraints, Data, is_auto
 
-# Fitted degrees of freedom start heavy enough that a wild row has little pull.
+# Fitted degrees of freedom start heavy enough that an outlier has little pull.
 _FIRST_DEGREES = 4.0
 
 

@@ -24,7 +24,7 @@ class WithBackground(Extension):
     """A `Mixture` with one more term, of constant density. Its label is -1 and its column last.
 
     The ``weights`` sum to 1 less the background's. Its density is 1 over the volume of a box, and
-    stays so outside the box, so that a wild row is background too.
+    stays so outside the box, so that a distant outlier is background too.
     """
 
     background_weight: Array  # ()

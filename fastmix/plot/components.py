@@ -3,11 +3,12 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 
+from ..estimators.validation import Data
 from ..kernels import Array
 from ..model import Mixture
 from ..model.background import WithBackground
@@ -20,7 +21,7 @@ _DEFAULT_PAIRS = 6
 _GREY = 0.6, 0.6, 0.6, 1.0
 
 
-def _palette(scene: Scene) -> Any:
+def _palette(scene: Scene) -> Array:
     """A colour for each component, and last a grey for the label -1."""
     return np.vstack([colours(scene.clusters.max() + 1)[scene.clusters], _GREY])
 
@@ -47,21 +48,27 @@ def _draw_plane(ax: Axes, scene: Scene, columns: list[int], radii: Array) -> Non
     palette, points = _palette(scene), scene.X[is_shown][:, columns]
     if len(points):
         size = float(np.clip(3000 / len(points), 2, 18))
-        style: dict[str, Any] = {"alpha": 0.55, "linewidths": 0, "rasterized": True}
-        ax.scatter(points[:, 0], points[:, 1], s=size, c=palette[scene.labels[is_shown]], **style)
+        fills = palette[scene.labels[is_shown]]
+        ax.scatter(
+            points[:, 0], points[:, 1], s=size, c=fills, alpha=0.55, linewidths=0, rasterized=True
+        )
     low, high = np.transpose([scene.window(column) for column in columns])
     for k in np.flatnonzero(mixture.weights > 0):
         outline = _outline(mixture.means[k], mixture.covariance_matrices[k], radii[k])
-        edge = {"edgecolor": palette[k, :3] * 0.7, "linewidth": 1.5, "zorder": 3}
-        ax.add_artist(pyplot.Polygon(outline, fill=False, label=f"component {k}", **edge))
+        edge, name = palette[k, :3] * 0.7, f"component {k}"
+        ax.add_artist(
+            pyplot.Polygon(outline, fill=False, label=name, edgecolor=edge, linewidth=1.5, zorder=3)
+        )
         ax.update_datalim(outline.clip(low, high))
         if (low <= mixture.means[k]).all() and (mixture.means[k] <= high).all():
-            ax.plot(*mixture.means[k], "+", color=edge["edgecolor"])  # shows a tiny ellipse too
+            ax.plot(*mixture.means[k], "+", color=edge)  # shows a tiny ellipse too
     ax.autoscale_view()
     label(ax, *(scene.names[column] for column in columns))
 
 
-def _draw_histogram(ax: Axes, scene: Scene, column: int, bins: Any) -> tuple[Array, Array]:
+def _draw_histogram(
+    ax: Axes, scene: Scene, column: int, bins: ArrayLike | None
+) -> tuple[Array, Array]:
     """Returns heights and edges. Areas are shares of all observed values, in view or not."""
     is_shown = scene.in_view([column])
     values = scene.X[is_shown, column]
@@ -79,7 +86,7 @@ def _draw_histogram(ax: Axes, scene: Scene, column: int, bins: Any) -> tuple[Arr
     return heights, edges
 
 
-def _draw_density(ax: Axes, scene: Scene, column: int, bins: Any = None) -> None:
+def _draw_density(ax: Axes, scene: Scene, column: int, bins: ArrayLike | None = None) -> None:
     mixture, (low, high) = scene.mixture.marginal([column]), scene.window(column)
     ceiling = math.inf
     if scene.in_view([column]).any():
@@ -104,8 +111,8 @@ def _draw_density(ax: Axes, scene: Scene, column: int, bins: Any = None) -> None
 
 
 def ellipses(
-    model: Any,
-    X: Any = None,
+    model: BaseEstimator | Mixture,
+    X: Data = None,
     features: Sequence[int | str] = (0, 1),
     *,
     coverage: float = 0.95,
@@ -144,8 +151,8 @@ def ellipses(
 
 
 def density(
-    model: Any,
-    X: Any = None,
+    model: BaseEstimator | Mixture,
+    X: Data = None,
     feature: int | str = 0,
     *,
     bins: int | ArrayLike | None = None,
@@ -175,14 +182,14 @@ def density(
 
 
 def pairs(
-    model: Any,
-    X: Any = None,
+    model: BaseEstimator | Mixture,
+    X: Data = None,
     features: Sequence[int | str] | None = None,
     *,
     coverage: float = 0.95,
     sample_weight: ArrayLike | None = None,
     max_rows: int = 3_000,
-    axes: Any = None,
+    axes: ArrayLike | None = None,
 ) -> Array:
     """A grid of `ellipses` for every pair of features, with each `density` on the diagonal.
 

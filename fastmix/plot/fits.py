@@ -1,9 +1,9 @@
 """How a search or a fit went."""
 
 import itertools
-from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from .style import Axes, axes_or_new, colours, label
@@ -15,7 +15,7 @@ def _ring(ax: Axes, x: float, y: float) -> None:
     ax.scatter(x, y, s=160, facecolors="none", edgecolors="black", zorder=3)
 
 
-def criterion(search: Any, *, ax: Axes | None = None) -> Axes:
+def criterion(search: BaseEstimator, *, ax: Axes | None = None) -> Axes:
     """The criterion against the number of components, with a line for each family.
 
     The winner is ringed. A collapsed candidate is hollow, at the value by which it was ranked,
@@ -54,7 +54,7 @@ def criterion(search: Any, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def entropy(model: Any, *, ax: Axes | None = None) -> Axes:
+def entropy(model: BaseEstimator, *, ax: Axes | None = None) -> Axes:
     """The entropy of the responsibilities against the number of clusters. The choice is ringed.
 
     Parameters
@@ -78,7 +78,7 @@ def entropy(model: Any, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def convergence(model: Any, *, ax: Axes | None = None) -> Axes:
+def convergence(model: BaseEstimator, *, ax: Axes | None = None) -> Axes:
     """The objective at each iteration over all the rows.
 
     Parameters

@@ -2,18 +2,16 @@
 
 from collections.abc import Iterable
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from ..data import Source, open_source
-from ..kernels import (
-    Array,
-    Engine,
-    Rows,
-    goals,
-)
+from ..estimators.validation import Data
+from ..kernels import Array, Engine, Rows, goals
 from ..model import Mixture
 from ..model.expectation import per_row
 from ..model.names import check_names, column_names, names_of
@@ -44,7 +42,7 @@ class Scene(NamedTuple):
         return found
 
     def window(self, column: int) -> tuple[float, float]:
-        """Where nearly everything is, so that a few wild rows cannot squash the picture."""
+        """Where nearly everything is, so that a few outliers cannot squash the picture."""
         values = self.X[:, column]
         if np.isnan(values).all():
             marginal = self.mixture.marginal([column])
@@ -70,7 +68,7 @@ def _sample(source: Source, size: int) -> Rows:
     return Rows(rows.X[chosen], np.ones(len(chosen)), allow_missing=True)
 
 
-def _names(model: Any, table: object, d: int) -> list[str]:
+def _names(model: BaseEstimator | Mixture, table: object, d: int) -> list[str]:
     fitted = (
         model.names if isinstance(model, Mixture) else getattr(model, "feature_names_in_", None)
     )
@@ -79,7 +77,9 @@ def _names(model: Any, table: object, d: int) -> list[str]:
     return [str(each) for each in labels] if len(labels) == d else [f"x{j}" for j in range(d)]
 
 
-def stage(model: Any, X: Any, sample_weight: Any, max_rows: int) -> Scene:
+def stage(
+    model: BaseEstimator | Mixture, X: Data, sample_weight: ArrayLike | None, max_rows: int
+) -> Scene:
     if not isinstance(model, Mixture):
         check_is_fitted(model)
         if not hasattr(model, "mixture_"):

@@ -1,6 +1,6 @@
 """What all the pictures share."""
 
-from typing import Any
+from ..kernels import Array
 
 try:
     import matplotlib
@@ -16,7 +16,7 @@ def axes_or_new(ax: Axes | None) -> Axes:
     return pyplot.subplots(layout="constrained")[1] if ax is None else ax
 
 
-def colours(count: int) -> Any:
+def colours(count: int) -> Array:
     """A different colour for each of ``count`` things, as RGBA of shape (count, 4)."""
     if count <= 20:  # the dark shades first
         return matplotlib.colormaps["tab20"]([*range(0, 20, 2), *range(1, 20, 2)][:count])
