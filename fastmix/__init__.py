@@ -6,6 +6,7 @@ from . import compat
 from .estimators.bayesian import BayesianGaussianMixture
 from .estimators.conditional import ConditionalMixture
 from .estimators.gaussian import GaussianMixture
+from .estimators.grouped import GroupedMixture
 from .estimators.merged import MergedMixture
 from .estimators.selection import MixtureSearch
 from .estimators.student import StudentMixture
@@ -20,6 +21,7 @@ __all__ = [
     "BayesianGaussianMixture",
     "ConditionalMixture",
     "GaussianMixture",
+    "GroupedMixture",
     "MergedMixture",
     "Mixture",
     "MixtureSearch",

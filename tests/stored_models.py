@@ -17,6 +17,7 @@ from .large_data import CENTRES, clusters
 
 X = clusters(300)[0]
 FRAME = pd.DataFrame(X, columns=["a", "b", "größe"])
+GROUPS = np.resize(["x", "y"], len(X))
 
 BUILDERS = {
     "Mixture": lambda: fastmix.GaussianMixture(3, random_state=0).fit(X).mixture_,
@@ -51,6 +52,9 @@ BUILDERS = {
     "MergedMixture": lambda: fastmix.MergedMixture(fastmix.GaussianMixture(4, random_state=0)).fit(
         X
     ),
+    "GroupedMixture": lambda: fastmix.GroupedMixture(
+        fastmix.MixtureSearch(range(1, 4), ["EII", "full"], random_state=0)
+    ).fit(FRAME, groups=GROUPS),
     "StudentMixture": lambda: fastmix.StudentMixture(3, random_state=0).fit(FRAME),
     "Mixture of Student's t": lambda: fastmix.StudentMixture(3, random_state=0).fit(X).mixture_,
     "Mixture with a background": lambda: (
@@ -65,6 +69,8 @@ def predictions(model):
         return model.log_prob(rows)
     if type(model) is fastmix.BayesianGaussianMixture:  # whose stored scores are scikit-learn's
         return model.to_sklearn().score_samples(rows)
+    if isinstance(model, fastmix.GroupedMixture):
+        return model.score_samples(rows, GROUPS[:20])
     is_regressor = isinstance(model, fastmix.ConditionalMixture)
     return model.predict(rows) if is_regressor else model.score_samples(rows)
 

@@ -5,8 +5,10 @@ import functools
 import math
 import zlib
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
@@ -31,7 +33,7 @@ _MOST_REMEMBERED, _MOST_REMEMBERED_VALUES = 32, 1 << 13
 
 def _flip(family: Family, factors: Array) -> Array:
     """The kernels hold lower triangles, and ``precisions_cholesky_`` their transposes."""
-    return factors if family.layout.is_diagonal else factors.transpose(0, 2, 1)
+    return factors if family.layout.is_diagonal else factors.swapaxes(-1, -2)
 
 
 def _is_ill_conditioned_for(dtype: type, mixture: Mixture) -> bool:
@@ -39,6 +41,12 @@ def _is_ill_conditioned_for(dtype: type, mixture: Mixture) -> bool:
     layout, factored = mixture.family.layout, mixture.factored
     precisions = layout.diagonals(layout.precisions(factored.factors))
     return (precisions * layout.diagonals(factored.matrices)).max() * np.finfo(dtype).eps > 1e-3
+
+
+def plain(value: ArrayLike, shape: tuple[int, ...] = ()) -> Any:
+    """A Python scalar or, for a batch of problems, an array, which is broadcast to ``shape``."""
+    values = np.broadcast_to(value, shape) if shape else np.asarray(value)
+    return values if values.ndim else values.tolist()
 
 
 def public_arrays(mixture: Mixture, dtype: type, widens: bool = False) -> dict[str, Array]:
@@ -52,7 +60,9 @@ def public_arrays(mixture: Mixture, dtype: type, widens: bool = False) -> dict[s
         "precisions_": family.layout.precisions(factored.factors),
         "precisions_cholesky_": _flip(family, factored.factors),
     }
-    values = {name: family.to_public(part, *mixture.means.shape) for name, part in values.items()}
+    values = {
+        name: family.to_public(part, *mixture.means.shape[-2:]) for name, part in values.items()
+    }
     values |= {"weights_": mixture.weights, "means_": mixture.means}
     limit = np.finfo(dtype).max
     if max(np.abs(values["covariances_"]).max(), np.abs(values["precisions_"]).max()) > limit:

@@ -1,9 +1,10 @@
 """The base of the mixture estimators: the course of a fit, and what a fitted one says of rows."""
 
 import abc
+import copy
 import functools
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,18 +13,21 @@ from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
-from ..data import Source
+from ..data import Groups, Source
+from ..fitting.groups import Fitted
 from ..fitting.loop import restarts
 from ..fitting.loop.em import Fit
+from ..fitting.loop.saddles import may_have_twins
 from ..kernels import Array, Density, Engine, Rows, goals
 from ..model import Mixture, expectation
 from ..model.validation import as_weights, check_total_weight
 from . import export
 from .assignment import HANDED_OUT, Watched, forget_assignments, last_assigned
-from .attributes import read_mixture
+from .attributes import plain, read_mixture
 from .fallback import logger, or_sklearn, reason_to_fall_back, sklearn_class
 from .options import loop_options
 from .progress import Bar, Lines
+from .stack import Stack, fitted_attributes
 from .validation import (
     Constraints,
     Data,
@@ -106,6 +110,21 @@ class FastMixture(export.ConvertsToOnnx, DensityMixin, Estimator, metaclass=abc.
             warnings.warn(_NOT_CONVERGED, ConvergenceWarning, stacklevel=5)
         return source
 
+    def _fit_batch(self, groups: Groups) -> Iterator[Fitted[Stack]]:
+        """Fit many problems at once. Those whose fit needs more than the loop are left out."""
+        fitted = copy.copy(self)
+        fit = fitted._learn(groups, check_random_state(self.random_state))
+        fitted._record(fit)
+        is_left = fit.fell
+        if (
+            is_auto(self.tol)
+            and fit.statistics is not None
+            and getattr(self, "prior", None) is None
+        ):
+            is_left = is_left | may_have_twins(fit.statistics)
+        places = np.flatnonzero(~is_left)
+        yield Fitted(places, Stack(self, fitted_attributes(fitted)).take(places))
+
     def _open(
         self, X: Data, reset: bool, allow_missing: bool = False, /, **per_row: ArrayLike | None
     ) -> Source:
@@ -120,7 +139,8 @@ class FastMixture(export.ConvertsToOnnx, DensityMixin, Estimator, metaclass=abc.
         return bool(self.warm_start) and hasattr(self, "converged_")
 
     def _check(self, source: Source) -> None:
-        check_size(source, int(self.n_components), self.covariance_type)
+        has_prior = getattr(self, "prior", None) is not None
+        check_size(source, int(self.n_components), self.covariance_type, has_prior)
         if self._resumes:
             if (d := np.shape(self.means_)[1]) != source.n_features:
                 raise ValueError(
@@ -147,8 +167,9 @@ class FastMixture(export.ConvertsToOnnx, DensityMixin, Estimator, metaclass=abc.
         return self._progress(self) if self.verbose else None
 
     def _record(self, fit: Fit) -> None:
-        self.converged_, self.n_iter_ = bool(fit.converged), len(fit.objectives)
-        self.lower_bound_, self.lower_bounds_ = float(fit.objective), fit.objectives.tolist()
+        self.converged_, self.n_iter_ = plain(fit.converged), plain(fit.n_iter)
+        history = fit.objectives if fit.objectives.ndim > 1 else fit.objectives.tolist()
+        self.lower_bound_, self.lower_bounds_ = plain(fit.objective), history
         self.empty_ = np.array(fit.empty)
 
     def _labels_of(self, source: Source) -> Array:

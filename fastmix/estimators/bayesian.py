@@ -21,7 +21,7 @@ from ..model.families import Family, family_named
 from ..model.sampling import Seed
 from ..model.validation import as_parameter, check_weights_are_counts
 from . import export
-from .attributes import read_mixture, remembered, write_mixture
+from .attributes import plain, read_mixture, remembered, write_mixture
 from .base import FastMixture
 from .fallback import or_sklearn
 from .options import ColumnMeasures, safeguards
@@ -162,7 +162,7 @@ class BayesianGaussianMixture(FastMixture, SklearnBayesianGaussianMixture):
                 f"but got {freedom:.3f}."
             )
         mean = np.array(source.summary.means) if mean is None else as_parameter(mean, (d,), "means")
-        mean_precision = 1.0
+        mean_precision: Array | float = 1.0
         if is_auto(self.covariance_prior) and self._resumes:  # or the objective would shift
             covariance = np.reshape(self.covariance_prior_, family.layout.shape(1, d))
             mean_precision = self.mean_precision_prior_
@@ -192,7 +192,7 @@ class BayesianGaussianMixture(FastMixture, SklearnBayesianGaussianMixture):
     def _learn(self, source: Source, rng: np.random.RandomState) -> Fit:
         family = family_named(self.covariance_type)
         check_weights_are_counts(
-            source.total_weight, source.summary.n_rows, "BayesianGaussianMixture"
+            source.problem_weights, source.summary.n_rows, "BayesianGaussianMixture"
         )
         columns = ColumnMeasures(self, source)
         guards = safeguards(self, source.n_features, columns.default_floor)
@@ -216,20 +216,27 @@ class BayesianGaussianMixture(FastMixture, SklearnBayesianGaussianMixture):
 
         fit = restarts.fit(learner, start, self._options(), self._reporter())
         self._write(learner.prior, fit.model)
-        self.eigenvalue_floor_ = guards.floor
+        self.eigenvalue_floor_ = guards.floor + np.zeros_like(self.mean_prior_)
         return fit
 
     def _write(self, prior: ConjugatePrior, posterior: Posterior) -> None:
         write_mixture(self, posterior.mixture, np.float64)
-        self.weight_concentration_ = posterior.concentration
+        concentration = posterior.concentration
+        is_stacked = posterior.empty.ndim > 1 and prior.is_process
+        self.weight_concentration_ = (
+            np.stack(list(concentration), 1) if is_stacked else concentration
+        )
         self.mean_precision_ = posterior.mean_precision
-        freedom = posterior.degrees_of_freedom
-        self.degrees_of_freedom_ = float(freedom[0]) if self.covariance_type == "tied" else freedom
-        self.weight_concentration_prior_ = prior.concentration
-        self.mean_prior_, self.mean_precision_prior_ = prior.mean, float(prior.mean_precision)
-        self.degrees_of_freedom_prior_ = prior.degrees_of_freedom
-        axes = {"diag": (0, 0), "spherical": (0, 0, 0)}.get(self.covariance_type, (0,))
-        self.covariance_prior_ = prior.covariance[axes].copy()
+        layout, (*problems, _, d) = posterior.mixture.family.layout, posterior.mixture.means.shape
+        each, freedom = tuple(problems), posterior.degrees_of_freedom
+        self.degrees_of_freedom_ = plain(freedom[..., 0]) if layout.is_pooled else freedom
+        self.weight_concentration_prior_ = plain(prior.concentration, each)
+        self.mean_prior_ = np.array(np.broadcast_to(prior.mean, (*each, d)))
+        self.mean_precision_prior_ = plain(prior.mean_precision, each)
+        self.degrees_of_freedom_prior_ = plain(prior.degrees_of_freedom, each)
+        shape = layout.compact_shape(1, d)[not layout.is_pooled :]
+        covariance = np.broadcast_to(prior.covariance, (*each, *layout.shape(1, d)))
+        self.covariance_prior_ = covariance.reshape((*each, *shape)).copy()[()]
 
     def _gaussians(self) -> Density:
         """The expected log densities; or, once ``weights_`` is assigned, those of `mixture_`."""

@@ -21,15 +21,16 @@ from ..model.background import WithBackground
 from ..model.families import FAMILIES
 from ..model.maximization import Maximizer, OnEmpty
 from ..model.sampling import Seed
-from .attributes import read_mixture, remembered, write_mixture
+from .attributes import plain, read_mixture, remembered, write_mixture
 from .fallback import or_sklearn
 from .likelihood import LIKELIHOOD_CONSTRAINTS, LikelihoodMixture
 from .loadings import check_low_rank, is_low_rank
 from .options import ColumnMeasures
 from .sklearn_private import CONSTRAINTS, Interval, StrOptions
+from .stack import Stack, fitted_attributes
 from .streaming import Streaming
 from .unavailable import UnlessSet
-from .validation import COUNT, Constraints, Data
+from .validation import COUNT, NOT_NEGATIVE, Constraints, Data
 
 _FIRST_BACKGROUND_WEIGHT = 0.1
 
@@ -79,6 +80,10 @@ class GaussianMixture(Streaming, LikelihoodMixture, SklearnGaussianMixture):
     frozen : dict, optional
         Parameters to hold at their given values, for all components or chosen ones, such as
         ``{"means": True, "covariances": [0, 2]}``. The third key is "weights".
+    prior : Mixture, optional
+        A fitted mixture to adapt to the rows, which may be few. The fit starts from it.
+    prior_strength : float, default=16
+        The pseudo-rows that each component gets, with the prior's mean and covariance.
     background : bool or float, default=False
         Whether a uniform background takes the rows that belong to no component. Its density is this
         number, or with True, 1 over the volume of a box round the rows. Its label is -1, and it has
@@ -139,11 +144,13 @@ class GaussianMixture(Streaming, LikelihoodMixture, SklearnGaussianMixture):
     _parameter_constraints: ClassVar[Constraints] = {
         **CONSTRAINTS[SklearnGaussianMixture],
         **LIKELIHOOD_CONSTRAINTS,
-        "covariance_type": [StrOptions(set(FAMILIES))],
+        "covariance_type": [StrOptions(FAMILIES.keys())],
         "n_factors": [COUNT, None],
         "frozen": [Mapping, None],
         "background": ["boolean", Interval(Real, 0, None, closed="neither")],
         "allow_missing": ["boolean"],
+        "prior": [Mixture, None],
+        "prior_strength": [NOT_NEGATIVE],
         "forgetting": [Interval(Real, 0, 1, closed="both"), None],
     }
 
@@ -166,6 +173,8 @@ class GaussianMixture(Streaming, LikelihoodMixture, SklearnGaussianMixture):
         max_iter: int = 1000,
         n_init: int = 1,
         frozen: Mapping[str, Any] | None = None,
+        prior: Mixture | None = None,
+        prior_strength: float = 16,
         background: bool | float = False,
         allow_missing: bool = False,
         forgetting: float | None = None,
@@ -203,6 +212,8 @@ class GaussianMixture(Streaming, LikelihoodMixture, SklearnGaussianMixture):
         self.on_empty = on_empty
         self.accelerate = accelerate
         self.frozen = frozen
+        self.prior = prior
+        self.prior_strength = prior_strength
         self.background = background
         self.allow_missing = allow_missing
         self.forgetting = forgetting
@@ -263,7 +274,7 @@ class GaussianMixture(Streaming, LikelihoodMixture, SklearnGaussianMixture):
             )
         )
 
-    partial_fit = UnlessSet(Streaming.partial_fit, "background", "n_factors")
+    partial_fit = UnlessSet(Streaming.partial_fit, "background", "n_factors", "prior")
 
     def _check(self, source: Source) -> None:
         super()._check(source)
@@ -306,6 +317,15 @@ class GaussianMixture(Streaming, LikelihoodMixture, SklearnGaussianMixture):
     #: Whether covariances that float32 cannot hold stay float64, even for float32 rows.
     _widens_covariances = True
     _takes_errors = True
+
+    @classmethod
+    def _stack_of(cls, fit: Fit[Mixture], maximizer: Maximizer, **parameters: Any) -> Stack:
+        """The estimators with these parameters that have reached a batch's fit, unshrunk."""
+        fitted = cls(**parameters)
+        fitted._write(fit.model, maximizer, is_float32=False)
+        fitted._record(fit)
+        fitted.shrinkage_ = plain(0.0, np.shape(fit.objective))
+        return Stack(cls(**parameters), fitted_attributes(fitted))
 
     def _write_parameters(self, mixture: Mixture, dtype: type) -> None:
         write_mixture(self, mixture, dtype, self._widens_covariances)

@@ -1,7 +1,6 @@
 """What the maximum-likelihood estimators share: the M-step, the start and the criteria."""
 
 import abc
-import dataclasses
 import functools
 from collections.abc import Mapping
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..data import Source
+from ..data import Groups, Source
 from ..data.observed import observed
 from ..fitting import criteria
 from ..fitting.loop import restarts
@@ -26,11 +25,12 @@ from ..fitting.starts import (
     in_stable_order,
 )
 from ..kernels import Array, Engine, quiet_blas
-from ..model import Mixture
+from ..model import Mixture, adaptation, batch
 from ..model.families import FAMILIES, family_named
 from ..model.frozen import as_frozen, count_free_parameters
 from ..model.maximization import ON_EMPTY, Maximizer, as_penalty
 from ..model.validation import as_mixing_weights, as_parameter, check_weights_are_counts
+from .attributes import plain
 from .base import FastMixture
 from .loadings import read_loadings
 from .options import ColumnMeasures, DefaultFloor, safeguards, shrinkage_strength
@@ -54,6 +54,8 @@ class LikelihoodMixture(FastMixture):
     #: Options that not every subclass has.
     frozen: Mapping[str, Any] | None = None
     n_factors: int | None = None
+    prior: Mixture | None = None
+    prior_strength: float = 16
 
     @abc.abstractmethod
     def _extend(
@@ -75,6 +77,9 @@ class LikelihoodMixture(FastMixture):
             raise ValueError(
                 f"Components were dropped. Give covariance_shape for the {n_components} left."
             )
+        if (prior := self.prior) is not None:
+            self._check_prior(prior, n_components, d)
+            default_floor = functools.partial(adaptation.floor_within, prior, family, default_floor)
         options = {"min_scale": self.min_scale, "n_factors": self.n_factors}
         return Maximizer(
             family.configured(n_components, d, covariance_shape=shape, **options),
@@ -84,6 +89,16 @@ class LikelihoodMixture(FastMixture):
             as_frozen(self.frozen, family, n_components),
             Engine(self.n_jobs),
         )
+
+    def _check_prior(self, prior: Mixture, n_components: int, d: int) -> None:
+        adaptation.check_prior(prior, self.prior_strength, n_components, d)
+        others = {
+            "init_params": not is_auto(self.init_params),
+            "background": getattr(self, "background", False),
+            "low-rank covariances": family_named(self.covariance_type).has_factors,
+        }
+        if refused := [name for name, is_used in others.items() if is_used]:
+            raise ValueError(f"prior does not combine with {' or '.join(refused)}.")
 
     def _given(self, maximizer: Maximizer, d: int) -> Given:
         family, n_components = maximizer.family, int(self.n_components)
@@ -95,6 +110,10 @@ class LikelihoodMixture(FastMixture):
             if precisions is None
             else family.inverse(family.checked(precisions, n_components, d, "precision"), d),
         )
+        if self.prior is not None:
+            start = adaptation.in_family(self.prior, family)
+            pairs = zip(given, (start.weights, start.means, start.factored))
+            given = Given._make(of_prior if own is None else own for own, of_prior in pairs)
         for name, mask, value in zip(
             ("weights", "means", "precisions"), maximizer.frozen or (), given
         ):
@@ -121,14 +140,17 @@ class LikelihoodMixture(FastMixture):
     @property
     def _has_whole_start(self) -> bool:
         given = self.weights_init, self.means_init, self.precisions_init
-        return self._resumes or all(part is not None for part in given)
+        return self._resumes or self.prior is not None or all(part is not None for part in given)
 
     def _start(self, starter: Starter, maximizer: Maximizer) -> Mixture:
         if self._resumes:
             return self._resumed(starter)
         given = self._given(maximizer, starter.source.n_features)
         statistics = None if self._has_whole_start else starter.statistics()
-        return starter.completed(first_mixture(statistics, given, maximizer))
+        start = first_mixture(statistics, given, maximizer)
+        if statistics is None and isinstance(starter.source, Groups):
+            start = batch.stack([start] * len(starter.source.sizes))
+        return starter.completed(start)
 
     def _shrunk(self, starter: Starter, maximizer: Maximizer) -> tuple[Array, Maximizer]:
         """The strength of shrinkage, and the M-step with it."""
@@ -140,13 +162,22 @@ class LikelihoodMixture(FastMixture):
         strengths, prior = shrinkage_prior(
             starter.family, summary, *preview, lambda: starter.columns().floor, strength
         )
-        prior = prior.plus(maximizer.prior) if prior else maximizer.prior
-        return strengths, dataclasses.replace(maximizer, prior=prior)
+        return strengths, maximizer.with_prior(prior)
+
+    def _adapting(self, source: Source, maximizer: Maximizer) -> Maximizer:
+        """The M-step with the prior's pseudo-rows, each of which has the weight of a real one."""
+        if self.prior is None:
+            return maximizer
+        row_weight = source.summary.total_weight / source.summary.effective_size
+        strength = self.prior_strength * row_weight
+        return maximizer.with_prior(adaptation.pseudo_rows(self.prior, maximizer.family, strength))
 
     def _has_free_order(self, source: Source) -> bool:
         """Whether the default start numbered the components, and no option refers to them."""
         own = self.weights_init, self.means_init, self.precisions_init, self.covariance_shape
-        is_free = all(part is None for part in own) and not (self._resumes or source.is_labelled)
+        is_free = all(part is None for part in own) and not (
+            self._has_whole_start or source.is_labelled
+        )
         return is_free and is_auto(self.init_params)
 
     def _learn(self, source: Source, rng: np.random.RandomState) -> Fit:
@@ -156,20 +187,22 @@ class LikelihoodMixture(FastMixture):
         maximizer = self._maximizer(columns.default_floor, n_components, source.n_features)
         starter = self._starter(source, maximizer, columns, rng)
         with quiet_blas(source.n_features):
-            strength, maximizer = self._shrunk(starter, maximizer)
+            strength, maximizer = self._shrunk(starter, self._adapting(source, maximizer))
         start = functools.partial(self._start, starter, maximizer)
         fit = restarts.fit(
             MaximumLikelihood(source, maximizer), start, self._options(), self._reporter()
         )
         if self._has_free_order(source):
             fit = in_stable_order(fit, source.summary, starter.columns().floor)
-        self.shrinkage_ = float(strength)
+        self.shrinkage_ = plain(strength)
         self._write(fit.model, maximizer, source.is_float32)
         return fit
 
     def _write(self, mixture: Mixture, maximizer: Maximizer, is_float32: bool) -> None:
         self._write_parameters(mixture, np.float32 if is_float32 else np.float64)
-        self.eigenvalue_floor_ = maximizer.safeguards.floor
+        self.eigenvalue_floor_ = maximizer.safeguards.floor + np.zeros_like(
+            mixture.means[..., 0, :]
+        )
         self.floored_ = np.array(mixture.floored)
 
     def _n_parameters(self) -> int:

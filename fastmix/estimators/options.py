@@ -61,15 +61,19 @@ def shrinkage_strength(estimator: BaseEstimator) -> float | None:
     if not is_auto(strength):
         return float(strength)
     is_guarded = has_safeguard(estimator) or not is_auto(estimator.eigenvalue_floor)
-    has_shape = getattr(estimator, "covariance_shape", None) is not None
-    return 0.0 if is_guarded or has_shape or estimator.tol == 0 else None
+    has_own = any(
+        getattr(estimator, name, None) is not None for name in ("covariance_shape", "prior")
+    )
+    return 0.0 if is_guarded or has_own or estimator.tol == 0 else None
 
 
 def safeguards(estimator: BaseEstimator, d: int, default_floor: DefaultFloor) -> Safeguards:
     """The floor and the ridge. The floor's "auto" gives way to any other safeguard."""
     floor, ridge = estimator.eigenvalue_floor, estimator.reg_covar
     if is_auto(floor):
-        floor = 0.0 if has_safeguard(estimator) else default_floor()
+        if not has_safeguard(estimator):
+            return Safeguards(np.zeros(d), default_floor())
+        floor = 0.0
     return as_safeguards(d, floor, ridge or 0.0)
 
 

@@ -3,7 +3,7 @@
 import functools
 import math
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from numbers import Integral, Real
 from typing import Any, ClassVar, Literal, Self
 
@@ -14,9 +14,11 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 from tqdm import tqdm
 
-from ..data import Source
+from ..data import Groups, Source
 from ..fitting.candidates import Candidate
 from ..fitting.criteria import CRITERIA, INFORMATION_CRITERIA
+from ..fitting.group_selection import ranks, select_for_each
+from ..fitting.groups import Fitted
 from ..fitting.selection import Selection, hold_out, ranked
 from ..fitting.starts import in_stable_order
 from ..kernels import Array, Engine, quiet_blas
@@ -33,6 +35,7 @@ from .loadings import check_low_rank
 from .options import ColumnMeasures, DefaultFloor, loop_options, safeguards, shrinkage_strength
 from .progress import progress_bar
 from .sklearn_private import Interval, StrOptions
+from .stack import Stack, Stacked
 from .validation import COUNT, Constraints, Data, check_size, open_rows, validating
 
 _PASSED_ON = (
@@ -62,11 +65,11 @@ def _as_families(names: list[str], n_factors: Any, d: int) -> list[Family]:
     """The named families, with "low_rank" once for each number of factors."""
     if n_factors is not None and "low_rank" not in names:
         raise ValueError("n_factors needs 'low_rank' among the covariance_types.")
-    ranks: list[int | None] = [None] if n_factors is None else [*_as_counts(n_factors, "n_factors")]
+    sizes: list[int | None] = [None] if n_factors is None else [*_as_counts(n_factors, "n_factors")]
     return [
         FAMILIES[name].configured(1, d, n_factors=rank)
         for name in names
-        for rank in (ranks if FAMILIES[name].has_factors else [None])
+        for rank in (sizes if FAMILIES[name].has_factors else [None])
     ]
 
 
@@ -85,21 +88,28 @@ def _show(bar: tqdm, stage: str, candidate: Candidate) -> None:
         bar.refresh()
 
 
-def _table(candidates: list[Candidate], order: list[Candidate], criterion: str) -> dict[str, Any]:
+def _table(candidates: list[Candidate], places: Array, criterion: str) -> dict[str, Any]:
+    """``results_``. For a batch, the columns that differ by group have a first axis of groups."""
+
+    def column(value_of: Callable[[Candidate], ArrayLike]) -> Array:
+        return np.array([value_of(candidate) for candidate in candidates]).T
+
+    def score(name: str) -> Array:
+        return column(lambda c: c.scores.get(name, math.nan))
+
     scores = ("log_likelihood", *(["heldout"] if criterion == "heldout" else INFORMATION_CRITERIA))
-    ranks = {candidate: rank for rank, candidate in enumerate(order, 1)}
-    n_factors = np.array([_parameters(c).get("n_factors", 0) for c in candidates])
+    n_factors = column(lambda c: _parameters(c).get("n_factors", 0))
     return {
         "covariance_type": [c.family.name for c in candidates],
-        "n_components": np.array([c.n_components for c in candidates]),
+        "n_components": column(lambda c: c.n_components),
         **({"n_factors": n_factors} if n_factors.any() else {}),
-        "rank": np.array([ranks.get(c, len(order) + 1) for c in candidates]),
-        "criterion": np.array([c.value if c.fit else math.nan for c in candidates]),
-        **{name: np.array([c.scores.get(name, math.nan) for c in candidates]) for name in scores},
-        "n_parameters": np.array([c.n_parameters for c in candidates]),
-        "collapsed": np.array([c.is_collapsed for c in candidates]),
-        "converged": np.array([bool(c.fit and c.fit.converged) for c in candidates]),
-        "n_rows_fitted": np.array([c.n_rows if c.fit else 0 for c in candidates]),
+        "rank": places,
+        "criterion": column(lambda c: c.value if c.fit else math.nan),
+        **{name: score(name) for name in scores},
+        "n_parameters": column(lambda c: c.n_parameters),
+        "collapsed": column(lambda c: c.is_collapsed),
+        "converged": column(lambda c: c.fit.converged if c.fit else False),
+        "n_rows_fitted": column(lambda c: c.n_rows if c.fit else 0),
         "error": ["" if c.fit else c.error for c in candidates],
     }
 
@@ -205,9 +215,8 @@ class MixtureSearch(ConvertsToOnnx, DensityMixin, Estimator):
         guards = safeguards(self, d, default_floor)
         return Maximizer(family, guards, penalty, "reseed", engine=Engine(self.n_jobs))
 
-    def _selection(self, source: Source, report: Any) -> Selection:
+    def _candidates(self, source: Source, columns: ColumnMeasures) -> list[Candidate]:
         counts, d = _as_counts(self.n_components), source.n_features
-        columns = ColumnMeasures(self, source)
         families = _as_families(_as_names(self.covariance_types, d), self.n_factors, d)
         if any(family.has_factors for family in families):
             check_low_rank(self, source)
@@ -215,22 +224,59 @@ class MixtureSearch(ConvertsToOnnx, DensityMixin, Estimator):
             self._maximizer(family, d, functools.partial(columns.default_floor, family.name))
             for family in families
         ]
-        candidates = [Candidate(maximizer, K) for K in counts for maximizer in maximizers]
+        return [Candidate(maximizer, K) for K in counts for maximizer in maximizers]
+
+    def _selection(self, source: Source, report: Any) -> Selection:
+        columns = ColumnMeasures(self, source)
+        candidates = self._candidates(source, columns)
         rng, training, judge = generator(check_random_state(self.random_state)), source, source
         if self.criterion == "heldout":
             training, judge = hold_out(source, self.validation_fraction or 0.25, rng)
         shrinks = self.criterion == "heldout" and shrinkage_strength(self) is None
-        measured, options = columns.for_search(max(counts)), loop_options(self)
+        measured, options = columns.for_search(candidates[-1].n_components), loop_options(self)
         problem = candidates, self.criterion, training, judge
         return Selection(*problem, measured, shrinks, options, rng, report)
+
+    def _winner_parameters(self, winner: Candidate) -> dict[str, Any]:
+        options = {name: getattr(self, name) for name in _PASSED_ON}
+        return (
+            _parameters(winner)
+            | options
+            | {"shrinkage": "auto" if self.criterion == "heldout" else 0}
+        )
+
+    def _fit_batch(self, groups: Groups) -> Iterator[Fitted[Stack]]:
+        """Choose for each of many small groups, all of which have rows enough for any candidate."""
+        check_weights_are_counts(groups.problem_weights, groups.sizes, self.criterion)
+        columns = ColumnMeasures(self, groups)
+        candidates = self._candidates(groups, columns)
+        measured, options = columns.for_search(candidates[-1].n_components), loop_options(self)
+        seed = check_random_state(self.random_state).randint(2**31 - 1)
+        found = list(select_for_each(groups, candidates, self.criterion, measured, options, seed))
+        table = _table(candidates, ranks(candidates), self.criterion)
+        table = {
+            name: np.broadcast_to(column, (len(groups.sizes), len(candidates)))
+            for name, column in table.items()
+        }
+        for places, index, maximizer, fit in found:
+            winner = candidates[index]
+            attributes: Stacked = {
+                "best_estimator_": GaussianMixture._stack_of(
+                    fit, maximizer, **self._winner_parameters(winner)
+                ),
+                "best_index_": np.full(len(places), index),
+                "best_params_": {
+                    name: np.full(len(places), v) for name, v in _parameters(winner).items()
+                },
+                "results_": {name: column[places] for name, column in table.items()},
+            }
+            yield Fitted(places, Stack(self, attributes))
 
     def _refit(
         self, winner: Candidate, start: Mixture, X: Data, sample_weight: ArrayLike | None
     ) -> GaussianMixture:
         """An estimator that has resumed from the winner, and whose options are the plain ones."""
-        options = {name: getattr(self, name) for name in _PASSED_ON}
-        options["shrinkage"] = "auto" if self.criterion == "heldout" else 0
-        estimator = GaussianMixture(**_parameters(winner), **options)
+        estimator = GaussianMixture(**self._winner_parameters(winner))
         plain = estimator.get_params()
         write_mixture(estimator, start, np.float64)
         estimator.converged_, estimator.lower_bound_ = False, -math.inf
@@ -268,6 +314,7 @@ class MixtureSearch(ConvertsToOnnx, DensityMixin, Estimator):
             bar.total = len(selection.feasible)
             winner = selection.run()
         candidates, order = selection.candidates, ranked(selection.candidates)
+        places = np.array([order.index(c) + 1 if c.fit else len(order) + 1 for c in candidates])
         assert winner.fit is not None
         start = in_stable_order(winner.fit, source.summary, selection.columns.floor).model
         best = self._refit(winner, start, X, sample_weight)
@@ -275,7 +322,7 @@ class MixtureSearch(ConvertsToOnnx, DensityMixin, Estimator):
             selection.rescore(winner, best.mixture_)
         self.best_estimator_, self.best_index_ = best, candidates.index(winner)
         self.best_params_ = _parameters(winner)
-        self.results_ = _table(candidates, order, self.criterion)
+        self.results_ = _table(candidates, places, self.criterion)
         _warn_if_largest(winner, candidates)
         return self
 

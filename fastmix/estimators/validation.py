@@ -109,8 +109,8 @@ def all_or_nothing(estimator: BaseEstimator) -> Iterator[None]:
         raise
 
 
-def _check_names_in_parameters(estimator: BaseEstimator, source: Source) -> None:
-    names = names_of(source.template)
+def check_names_in_parameters(estimator: BaseEstimator, template: object) -> None:
+    names = names_of(template)
     for parameter, find_names in _BY_COLUMN.items():
         check_names(find_names(getattr(estimator, parameter, None)), names, parameter)
     if getattr(estimator, "warm_start", False):
@@ -125,7 +125,7 @@ def check_features(estimator: BaseEstimator, source: Source, reset: bool) -> Non
         estimator.n_features_in_ = source.n_features
     elif not is_plain or source.n_features != getattr(estimator, "n_features_in_", -1):
         if reset:
-            _check_names_in_parameters(estimator, source)
+            check_names_in_parameters(estimator, source.template)
         validate_data(estimator, source.template, reset=reset, skip_check_array=True)
 
 

@@ -56,7 +56,7 @@ class Candidate:
 
     @property
     def n_parameters(self) -> int:
-        d = len(self.maximizer.safeguards.floor)
+        d = self.maximizer.safeguards.floor.shape[-1]
         return count_free_parameters(self.family, self.n_components, d, None)
 
     @property
@@ -73,6 +73,16 @@ class Candidate:
 
     def run(self, source: Source, start: Mixture, options: restarts.Options) -> Fit[Mixture]:
         return restarts.fit(MaximumLikelihood(source, self.maximizer), lambda: start, options)
+
+
+def first_mixture_of(candidate: Candidate, start: Statistics, columns: Columns) -> Mixture:
+    is_empty, pilot = find_empty(start.counts), None
+    if is_empty.ndim == 1:  # a batch leaves this to the M-step
+        start = reseed(start, is_empty, ~is_empty)
+    if candidate.family.layout is FULL:  # spares an iterative M-step from converging
+        guards = candidate.maximizer.safeguards._replace(floor=columns.floor)
+        pilot = Maximizer(family_named("full"), guards, candidate.maximizer.prior, "reseed")(start)
+    return candidate.maximizer(start, pilot)
 
 
 @dataclasses.dataclass
@@ -135,16 +145,8 @@ class Pool:
     def _best_first(self, candidate: Candidate, fits: list[Fit[Mixture]]) -> list[Fit[Mixture]]:
         return fits if len(fits) < 2 else sorted(fits, key=lambda fit: -self._merit(candidate, fit))
 
-    def _first_mixture(self, candidate: Candidate, start: Statistics) -> Mixture:
-        is_empty, rough = find_empty(start.counts), None
-        start = reseed(start, is_empty, ~is_empty)
-        if candidate.family.layout is FULL:  # spares an iterative M-step from converging
-            guards = candidate.maximizer.safeguards._replace(floor=self.columns.floor)
-            rough = Maximizer(family_named("full"), guards, candidate.maximizer.prior)(start)
-        return candidate.maximizer(start, rough)
-
     def _trial(self, candidate: Candidate, start: Statistics) -> Fit[Mixture]:
-        mixture = self._first_mixture(candidate, start)
+        mixture = first_mixture_of(candidate, start, self.columns)
         brief = self.options._replace(max_iter=min(_TRIAL_STEPS, self.options.max_iter), n_init=1)
         return candidate.run(self.sample, mixture, brief)
 

@@ -8,6 +8,7 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -33,7 +34,7 @@ _FINALISTS = 6
 # How many leaders of a close contest on all the rows go on, and for how many iterations.
 _CLOSEST, _SETTLING_STEPS = 3, 50
 # Criteria this close are a tie, which goes to the simpler candidate or the earlier.
-_TIE = 1e-9
+TIE = 1e-9
 # A fit has not collapsed if widening it changes its criterion by less than this.
 _LEAST_HANDICAP = 1.0
 
@@ -48,16 +49,22 @@ def hold_out(source: Source, fraction: float, rng: np.random.Generator) -> tuple
     return training, held
 
 
+def handicapped(plain: Array, widened: Array) -> tuple[Any, Any]:
+    """The criterion with no credit for collapse, and whether there was any."""
+    is_collapsed = widened > plain + _LEAST_HANDICAP
+    return np.where(is_collapsed, widened, plain)[()], is_collapsed
+
+
 def ranked(candidates: Sequence[Candidate]) -> list[Candidate]:
     """The candidates that were fitted, best first."""
     fitted = sorted((c for c in candidates if c.fit), key=lambda c: c.value)
     for better, worse in itertools.pairwise(fitted):
-        if math.isclose(better.value, worse.value, rel_tol=_TIE):
+        if math.isclose(better.value, worse.value, rel_tol=TIE):
             worse.value = better.value
     return sorted((c for c in candidates if c.fit), key=lambda c: (c.value, c.n_parameters))
 
 
-def _freest(candidates: Sequence[Candidate]) -> Family:
+def freest_family(candidates: Sequence[Candidate]) -> Family:
     """The cheapest family whose statistics can start all of these."""
     is_diagonal = all(c.family.layout.kind == "diagonal" for c in candidates)
     return family_named("diag" if is_diagonal else "full")
@@ -97,7 +104,7 @@ class Selection:
         self.feasible = list(filter(self._is_feasible, self.candidates))
         self._check_any(self.feasible)
         n_rows, largest = _sample_size(self.source, self.feasible), self.feasible[-1].n_components
-        problem = self.source, _freest(self.feasible).layout, largest
+        problem = self.source, freest_family(self.feasible).layout, largest
         sample = sample_with_tail(*problem, self.columns, n_rows, self.rng)
         self.pool = Pool(sample, n_rows, self.source.summary, self.columns, self.options, self.rng)
 
@@ -119,14 +126,13 @@ class Selection:
         """Set the scores of these fitted candidates, from one read of the rows."""
         wide = {c: mixture for c in candidates if (mixture := self.pool.widened(c.mixture))}
         found = criteria.totals(source, [c.mixture for c in candidates] + list(wide.values()))
-        handicapped = dict(zip(wide, found[len(candidates) :]))
+        of_widened = dict(zip(wide, found[len(candidates) :]))
         for candidate, totals in zip(candidates, found):
             n_free = candidate.n_parameters
             candidate.scores = criteria.scores(n_free, totals)
-            fair = criteria.scores(n_free, handicapped.get(candidate, totals))
-            plain, handicapped_value = candidate.scores[self.criterion], fair[self.criterion]
-            candidate.is_collapsed = bool(handicapped_value > plain + _LEAST_HANDICAP)
-            candidate.value = float(handicapped_value if candidate.is_collapsed else plain)
+            fair = criteria.scores(n_free, of_widened.get(candidate, totals))
+            plain = candidate.scores[self.criterion]
+            candidate.value, candidate.is_collapsed = handicapped(plain, fair[self.criterion])
 
     def rescore(self, candidate: Candidate, mixture: Mixture) -> None:
         """Score a later state of a candidate's fit."""
@@ -165,7 +171,7 @@ class Selection:
 
     def _fit_level(self, level: list[Candidate]) -> None:
         K = level[0].n_components
-        shared = list(self.pool.searched(_freest(level), K))
+        shared = list(self.pool.searched(freest_family(level), K))
         for candidate in level:
             if self.shrinks:
                 self.pool.shrink(candidate, shared[0])

@@ -1,6 +1,7 @@
 """A fitted mixture as a prior, for adapting it to new rows (Reynolds, Quatieri and Dunn 2000)."""
 
 import math
+from collections.abc import Callable
 from numbers import Real
 
 import numpy as np
@@ -17,6 +18,8 @@ def check_prior(prior: Mixture, strength: float, n_components: int, d: int) -> N
             "prior must be a Mixture of Gaussians without a background, such as a fitted "
             f"GaussianMixture's mixture_, but it is a {type(prior).__name__}."
         )
+    if prior.family.has_factors:
+        raise ValueError("A mixture with low-rank covariances cannot be a prior.")
     if prior.means.shape != (n_components, d):
         raise ValueError(
             f"prior has {len(prior.means)} components and {prior.means.shape[1]} features, but "
@@ -58,9 +61,10 @@ def in_family(prior: Mixture, family: Family) -> Mixture:
     return Mixture.of(family, prior.weights, prior.means, factored).named(prior.names)
 
 
-def least_variances(prior: Mixture) -> Array:
-    """A floor (d,) that every covariance of the prior meets."""
+def floor_within(prior: Mixture, family: Family, floor: Callable[[], Array]) -> Array:
+    """The floor, lowered until the prior meets it: a few rows can look coarser than they are."""
     layout = prior.family.layout
     precisions = layout.diagonals(layout.precisions(prior.factored.factors)).max(axis=0)
     d = prior.means.shape[1]
-    return np.ones(d) / precisions / (1 if layout.is_diagonal else d)
+    least = 1 / precisions / (1 if layout.is_diagonal else d)
+    return np.minimum(floor(), least if family.is_scale_free else least.min())

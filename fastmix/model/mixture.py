@@ -14,9 +14,9 @@ from .batch import Value, cached
 from .conditional import Conditional, covariances_of
 from .expectation import OneBatch, expect, per_row
 from .families import UNCONSTRAINED, Family, LowRank, family_named
+from .grouping import group_statistics
 from .names import Names, check_names, choose_columns, names_of, names_of_row
 from .sampling import Seed
-from .statistics import Statistics
 from .univariate import Univariate, cdf_of_each, quantiles_of_each
 from .validation import as_mixing_weights, as_parameter, as_rows
 
@@ -262,23 +262,37 @@ class Mixture(Value):
         return self._per_row(goals.Labels(), X)
 
     def statistics(
-        self, X: ArrayLike, sample_weight: ArrayLike | None = None, *, r_log_r: bool = False
-    ) -> Statistics:
+        self,
+        X: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        groups: ArrayLike | None = None,
+        r_log_r: bool = False,
+    ) -> Any:
         """The E-step: one pass that sums what `maximize` needs for this family.
 
         Parameters
         ----------
         X : array-like of shape (n, d)
         sample_weight : array-like of shape (n,), optional
+        groups : array-like of shape (n,), optional
+            A label for each row, to sum each group by itself.
         r_log_r : bool, default=False
             Whether to sum r log r as well.
 
         Returns
         -------
         Statistics
+            Or with ``groups``, a mapping from each label to its statistics, which also has
+            ``groups`` (G,), and ``counts``, ``means``, ``scatter`` and ``log_likelihood`` stacked.
         """
-        rows = OneBatch(self._rows(X, sample_weight), Engine())
-        return expect(rows, self.density, goals.SumMoments("entropy" if r_log_r else "soft"))
+        rows, goal = (
+            self._rows(X, sample_weight),
+            goals.SumMoments("entropy" if r_log_r else "soft"),
+        )
+        if groups is not None:
+            return group_statistics(rows, groups, self.density, goal)
+        return expect(OneBatch(rows, Engine()), self.density, goal)
 
     def sample(self, n: int = 1, random_state: Seed = None) -> tuple[Array, Array]:
         """Draw rows, grouped by component.

@@ -143,12 +143,12 @@ def check_total_weight(total: float) -> None:
         raise ValueError("The sum of sample_weight overflows. Rescale the weights.")
 
 
-def check_weights_are_counts(total: float, n_rows: int, user: str) -> None:
+def check_weights_are_counts(total: Array | float, n_rows: Array | int, user: str) -> None:
     """Refuse normalised weights wherever their sum stands for the number of rows."""
-    if total < min(n_rows, _LEAST_COUNT):
+    if np.any(total < np.minimum(n_rows, _LEAST_COUNT)):
         raise ValueError(
-            f"sample_weight sums to {total:.3g}, which {user} takes for the number of rows. Scale "
-            "the weights so that their sum is that number."
+            f"sample_weight sums to {np.min(total):.3g}, which {user} takes for the number of "
+            "rows. Scale the weights so that their sum is that number."
         )
 
 

@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator
 from ..estimators.assignment import COVARIANCE_ATTRIBUTES
 from ..estimators.attributes import read_mixture, read_student
 from ..estimators.gaussian import GaussianMixture
+from ..estimators.stack import Stack
 from ..kernels import Array
 from ..model import Mixture
 from ..model.validation import as_mixing_weights
@@ -185,6 +186,23 @@ def merged(estimator: Any) -> None:
     _arrays(estimator, {"entropies_": (K,)})
     is_onto = np.array_equal(np.unique(clusters), np.arange(min(estimator.n_clusters_, K + 1)))
     _require(is_onto, "component_clusters_ does not give each of the clusters a component.")
+
+
+def _lengths(value: object) -> set[int]:
+    if isinstance(value, Stack | dict):
+        values = value.attributes if isinstance(value, Stack) else value
+        return set().union(*map(_lengths, values.values()))
+    return {len(value) if isinstance(value, np.ndarray) else -1}
+
+
+def grouped(estimator: Any) -> None:
+    numbers = [*estimator._errors]
+    for groups, stack in estimator._parts:
+        _require(_lengths(stack) == {len(groups)}, "A part lacks an entry for some of its groups.")
+        _require(groups.dtype.kind == "i", f"A part's groups have dtype {groups.dtype}.")
+        numbers += groups.tolist()
+    is_whole = estimator.groups_.ndim == 1 and sorted(numbers) == [*range(len(estimator.groups_))]
+    _require(is_whole, "The parts and the errors do not cover each of groups_ once.")
 
 
 def random_state(state: dict[str, Any]) -> None:

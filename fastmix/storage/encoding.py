@@ -14,7 +14,7 @@ from ..kernels import Array
 from .archive import Form
 from .kinds import KINDS, PARTS
 
-_PLAIN_DTYPES = "biufU"
+_PLAIN_DTYPES = "biufUSmM"
 _NAMED = KINDS | PARTS
 _NAMES = {kind.cls: name for name, kind in _NAMED.items()}
 

@@ -15,8 +15,10 @@ from ..estimators.attributes import public_arrays
 from ..estimators.bayesian import BayesianGaussianMixture
 from ..estimators.conditional import ConditionalMixture
 from ..estimators.gaussian import GaussianMixture
+from ..estimators.grouped import GroupedMixture
 from ..estimators.merged import MergedMixture
 from ..estimators.selection import MixtureSearch
+from ..estimators.stack import Part, Stack
 from ..estimators.student import StudentMixture
 from ..estimators.validation import check_parameters
 from ..fitting.online import Sketch, Stream
@@ -111,6 +113,52 @@ def _sketch_state(sketch: Sketch) -> State:
     return {key: getattr(sketch, key) for key in ("cells", "sizes", "labels", "intake")}
 
 
+class _Unfitted(NamedTuple):
+    """An estimator that only gives its options to another."""
+
+    estimator: BaseEstimator
+
+
+def _unfitted_state(unfitted: _Unfitted) -> State:
+    kind = kind_of(unfitted.estimator)
+    name = next(name for name in KINDS if KINDS[name] is kind)
+    return {"kind": name, "parameters": unfitted.estimator.get_params(deep=False)}
+
+
+def _restore_unfitted(state: State) -> BaseEstimator:
+    estimator = KINDS[state["kind"]].cls(**state["parameters"])
+    check_parameters(estimator)
+    return estimator
+
+
+def _grouped_state(model: GroupedMixture) -> State:
+    state, labels = _estimator_state(model), model.groups_
+    return state | {
+        "estimator": _Unfitted(model.estimator),
+        "groups_": labels.tolist() if labels.dtype == object else labels,  # which may hold tuples
+        "parts": [{"groups": groups, **stack.as_dict(_Unfitted)} for groups, stack in model._parts],
+        "errors": model._errors,
+    }
+
+
+def _restore_grouped(state: State) -> GroupedMixture:
+    parts, errors, labels = state.pop("parts"), state.pop("errors"), state["groups_"]
+    if isinstance(labels, list):
+        state["groups_"] = np.fromiter(labels, object, len(labels))
+
+    def complete(model: GroupedMixture) -> None:
+        model._parts = [Part(part["groups"], Stack.from_dict(part)) for part in parts]
+        model._errors = errors
+        checks.grouped(model)
+        for groups, _ in model._parts:  # the others of a part have the same shapes
+            first = model[model.groups_[groups[0]]]
+            for estimator in first, getattr(first, "best_estimator_", first):
+                kind = kind_of(estimator)
+                kind.restore(kind.state(estimator))
+
+    return _restore_estimator(GroupedMixture, complete, state)
+
+
 def _statistics_state(statistics: Statistics) -> State:
     return {name: getattr(statistics, name) for name in ("counts", "means", "scatter", "kind")}
 
@@ -134,12 +182,14 @@ KINDS = {
     "ConditionalMixture": _estimator(ConditionalMixture, checks.conditional),
     "MixtureSearch": _estimator(MixtureSearch, checks.search),
     "StudentMixture": _estimator(StudentMixture, checks.student),
+    "GroupedMixture": Kind(GroupedMixture, _grouped_state, _restore_grouped),
     "MergedMixture": _wrapper(MergedMixture, checks.merged),
 }
 #: The other objects that a model may hold.
 PARTS = {
     "Stream": Kind(Stream, _stream_state, lambda state: Stream(**state)),
     "Sketch": Kind(Sketch, _sketch_state, lambda state: Sketch(**state)),
+    "Unfitted": Kind(_Unfitted, _unfitted_state, _restore_unfitted),
     "Statistics": Kind(Statistics, _statistics_state, lambda state: Statistics(**state)),
     "RandomState": Kind(
         np.random.RandomState, lambda rng: rng.get_state(legacy=False), _restore_random_state

@@ -6,7 +6,7 @@ import operator
 import numpy as np
 from sklearn.cluster import KMeans, kmeans_plusplus
 
-from ...data import Source
+from ...data import Groups, Source
 from ...kernels import (
     POOLED,
     Array,
@@ -16,6 +16,7 @@ from ...kernels import (
     openmp_limit,
     quiet_blas,
 )
+from ...kernels.kmeans_plusplus import kmeans_plusplus_of_ranges
 from ...model import Statistics
 from ...model.expectation import assigned
 from ...model.sampling import generator
@@ -71,6 +72,11 @@ def classic_start(
     method: str, source: Source, n_components: int, layout: Layout, rng: np.random.RandomState
 ) -> Statistics:
     """Statistics of the kind that ``layout`` needs, for the first M-step."""
+    if isinstance(source, Groups):
+        assert method == "k-means++"
+        means = source.rows.X[kmeans_plusplus_of_ranges(source.rows, n_components, rng)]
+        scatter = np.zeros((len(means), *layout.scatter.shape(*means.shape[1:])))
+        return Statistics.of(layout.scatter, np.ones(means.shape[:2]), means, scatter)
     rows, engine = _complete_rows(source, n_components, rng), source.engine
     X, weights = rows.X, rows.weights
     if method == "random":

@@ -11,6 +11,7 @@ from ...kernels import (
     Gaussians,
     Safeguards,
     goals,
+    transposed,
 )
 from ...model import Statistics
 from ...model.expectation import expect
@@ -18,31 +19,30 @@ from ...model.families import Family, Update
 
 
 def _one_covariance(
-    statistics: Statistics, count: float, family: Family, ridge: Array
+    statistics: Statistics, count: Array | float, family: Family, ridge: Array
 ) -> Covariances:
-    scatter = statistics.within.reshape(1, -1, len(ridge))
-    guards = Safeguards.none(len(ridge))._replace(ridge=ridge)
-    return family.estimate(Update(np.array([count]), scatter, guards))
+    *problems, _, d = statistics.means.shape
+    scatter, guards = statistics.within.reshape(*problems, 1, -1, d), Safeguards(ridge, 0 * ridge)
+    return family.estimate(Update(np.asarray(count)[..., None], scatter, guards))
 
 
 def overall_covariance(source: Source, family: Family) -> Array:
     """scikit-learn's default: the unbiased covariance of all the rows, as one matrix."""
     columns, d = source.summary.columns, source.n_features
-    whole = Statistics.of(
-        DIAGONAL, columns.counts[:1], columns.means.T, columns.matrices.reshape(1, 1, d)
-    )
+    means, scatter = transposed(columns.means), columns.matrices.swapaxes(-1, -3)
+    whole = Statistics.of(DIAGONAL, columns.counts[..., :1], means, scatter)
     if not family.layout.is_diagonal and d > 1:
-        flat = Gaussians(FULL, np.zeros(1), whole.means, np.zeros((1, d, d)))
+        flat = Gaussians(FULL, np.zeros(1), means, np.zeros((1, d, d)))
         whole = expect(source.with_engine(source.engine.exact), flat, goals.SumMoments("hard"))
-    count = source.total_weight - 1 if source.total_weight > 1 else source.total_weight
+    count = source.problem_weights - (source.problem_weights > 1)
     return _one_covariance(whole, count, family, np.zeros(d)).matrices
 
 
 def within_clusters(
     clusters: Statistics, family: Family, mean: Array, ridge: Array
-) -> tuple[Array, float]:
+) -> tuple[Array, Array]:
     """The covariance within clusters, and a mean precision under which none of them is far out."""
-    covariance = _one_covariance(clusters, clusters.counts.sum(), family, ridge)
-    offsets, factor = clusters.means[clusters.counts > 0] - mean, covariance.factors[0]
-    whitened = offsets * factor if family.layout.is_diagonal else offsets @ factor.T
-    return covariance.matrices, 1 / max(np.square(whitened).mean(axis=1).max(), 1.0)
+    covariance = _one_covariance(clusters, clusters.counts.sum(axis=-1), family, ridge)
+    offsets = (clusters.means - mean[..., None, :]) * (clusters.counts > 0)[..., None]
+    distances = np.square(family.layout.whiten(covariance.factors, offsets)).mean(axis=-1)
+    return covariance.matrices, 1 / np.maximum(distances.max(axis=-1), 1.0)
