@@ -129,7 +129,7 @@ class MergedMixture(ClusterMixin, Estimator):
         return source.map(self._clusters(source).labels)
 
     def predict_proba(self, X: Data, error_covariances: ArrayLike | None = None) -> Array:
-        """The probability of each cluster for each row of ``X`` (n, d), (n, n_clusters_)."""
+        """The probability of each cluster for each row of ``X`` (n, d), ``(n, n_clusters_)``."""
         source = self._model._open(X, False, error_covariances=error_covariances)
         return source.map(self._clusters(source).responsibilities)
 
