@@ -45,14 +45,14 @@ _PASSED_ON = (
 _SEARCHABLE = [name for name in FAMILIES if name != "fixed_shape"]
 
 
-def _as_counts(given: Any, name: str = "n_components") -> list[int]:
+def _as_counts(given: int | Iterable[int], name: str = "n_components") -> list[int]:
     counts = list(given) if isinstance(given, Iterable) else [given]
     if not counts or not all(isinstance(K, Integral) and int(K) >= 1 for K in counts):
         raise ValueError(f"{name} must hold whole numbers >= 1, got {given!r}.")
     return sorted(set(map(int, counts)))
 
 
-def _as_names(covariance_types: Any, n_features: int) -> list[str]:
+def _as_names(covariance_types: str | Iterable[str] | None, n_features: int) -> list[str]:
     if covariance_types is None:
         return [family.name for family in CODES[: 2 if n_features == 1 else None]]
     names = [covariance_types] if isinstance(covariance_types, str) else list(covariance_types)
@@ -61,7 +61,7 @@ def _as_names(covariance_types: Any, n_features: int) -> list[str]:
     return list(dict.fromkeys(map(str, names)))
 
 
-def _as_families(names: list[str], n_factors: Any, d: int) -> list[Family]:
+def _as_families(names: list[str], n_factors: int | Iterable[int] | None, d: int) -> list[Family]:
     """The named families, with "low_rank" once for each number of factors."""
     if n_factors is not None and "low_rank" not in names:
         raise ValueError("n_factors needs 'low_rank' among the covariance_types.")
@@ -88,7 +88,7 @@ def _show(bar: tqdm, stage: str, candidate: Candidate) -> None:
         bar.refresh()
 
 
-def _table(candidates: list[Candidate], places: Array, criterion: str) -> dict[str, Any]:
+def _table(candidates: list[Candidate], places: Array, criterion: str) -> dict[str, object]:
     """``results_``. For a batch, the columns that differ by group have a first axis of groups."""
 
     def column(value_of: Callable[[Candidate], ArrayLike]) -> Array:
@@ -226,7 +226,7 @@ class MixtureSearch(ConvertsToOnnx, DensityMixin, Estimator):
         ]
         return [Candidate(maximizer, K) for K in counts for maximizer in maximizers]
 
-    def _selection(self, source: Source, report: Any) -> Selection:
+    def _selection(self, source: Source, report: Callable[[str, Candidate], None]) -> Selection:
         columns = ColumnMeasures(self, source)
         candidates = self._candidates(source, columns)
         rng, training, judge = generator(check_random_state(self.random_state)), source, source
