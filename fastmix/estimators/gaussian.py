@@ -92,8 +92,8 @@ class GaussianMixture(Streaming, LikelihoodMixture, SklearnGaussianMixture):
         Whether NaN is a value missing at random.
     forgetting : float, optional
         From 0 to 1: the share of its weight that the past loses at each call of `partial_fit`, so
-        that the model follows about the last ``1 / forgetting`` batches. With None or 0 the steps
-        keep shrinking, and the model settles. `fit` weighs all of its rows alike.
+        that the model follows about the last ``1 / forgetting`` batches. With None or 0 every
+        row counts alike, as it does in `fit`.
     n_jobs : int, optional
         The number of threads, by default all the cores that the process may use. It does not
         change the result.

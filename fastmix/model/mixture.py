@@ -6,7 +6,6 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils import check_array
 
 from ..kernels import FLOORED, Array, Covariances, Engine, Gaussians, Rows, all_set, goals
 from . import sampling
@@ -18,7 +17,7 @@ from .grouping import group_statistics
 from .names import Names, check_names, choose_columns, names_of, names_of_row
 from .sampling import Seed
 from .univariate import Univariate, cdf_of_each, quantiles_of_each
-from .validation import as_mixing_weights, as_parameter, as_rows
+from .validation import as_means, as_mixing_weights, as_parameter, as_rows
 
 LOG_2PI = math.log(2 * math.pi)
 
@@ -73,7 +72,7 @@ class Mixture(Value):
         covariance_type: str = "full",
     ) -> None:
         family = family_named(covariance_type)
-        places = check_array(means, dtype=np.float64, copy=True, order="C", input_name="means")
+        places = as_means(means)
         K, d = places.shape
         factored = family.checked(covariances, K, d, "covariances")
         mixture = self.of(family, as_mixing_weights(weights, K), places, factored)
@@ -163,6 +162,10 @@ class Mixture(Value):
         """
         return self._density(log_weights(self.weights))
 
+    @cached
+    def _unweighted(self) -> Gaussians:
+        return self._density(np.zeros(len(self.weights)))
+
     def _density(self, offsets: Array) -> Gaussians:
         factored, layout = self.factored, self.family.layout
         constants = offsets + (factored.log_dets - self.means.shape[-1] / 2 * LOG_2PI)
@@ -232,8 +235,7 @@ class Mixture(Value):
         -------
         ndarray of shape (n, K)
         """
-        unweighted = self._density(np.zeros(len(self.weights)))
-        return self._per_row(goals.ComponentLogProb(), X, unweighted)
+        return self._per_row(goals.ComponentLogProb(), X, self._unweighted)
 
     def responsibilities(self, X: ArrayLike) -> Array:
         """The probability of each component, given each row.
