@@ -1,4 +1,4 @@
-"""Each batch's part of a stratified sample of the rows."""
+"""Each batch's part of a stratified sample of the rows, and the distinct rows of a sample."""
 
 import numpy as np
 
@@ -35,3 +35,9 @@ def pick_at(
         chosen = _rows_at(rows, positions[low:high] - start)
         weights = np.full(high - low, next(reversed(bounds.values()))[1] / len(positions))
     return [rows.take(chosen).replace(sample_weight=weights)]
+
+
+def distinct(rows: Rows) -> Rows:
+    """The distinct rows in sorted order, with repeats folded into their weights."""
+    X, places = np.unique(rows.X, axis=0, return_inverse=True)
+    return rows.replace(X, sample_weight=np.bincount(places.ravel(), rows.weights_or_ones))

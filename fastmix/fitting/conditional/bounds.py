@@ -4,9 +4,7 @@ import math
 
 import numpy as np
 
-from ...kernels import (
-    Gaussians,
-)
+from ...kernels import Gaussians
 from ...model import Statistics
 from ...model.conditional import covariances_of, normalized
 from .problem import Problem, State

@@ -9,11 +9,8 @@ from typing import TypeVar
 import numpy as np
 
 from ...data import InMemory, Source
-from ...kernels import (
-    Array,
-    Engine,
-    Rows,
-)
+from ...data.sampling import distinct
+from ...kernels import Array, Engine, Rows
 from ...model.prediction import runs
 
 T = TypeVar("T")
@@ -56,19 +53,17 @@ class Pairs(Source):
         weights = None if inputs.weights is None else inputs.weights[run]
         return Rows(_joined(inputs.X[run], self._Y[run]), weights, name="X or y", index=index)
 
-    def _batchs(self) -> Iterator[Rows]:
+    def _batches(self) -> Iterator[Rows]:
         return iter([self.rows]) if self.rows else starmap(self._batch, enumerate(self._runs))
 
     def reduce(self, function: Callable[[Rows], T]) -> T:
-        results = (function(batch) for batch in self._batchs() if batch.total_weight > 0)
+        results = (function(batch) for batch in self._batches() if batch.total_weight > 0)
         return functools.reduce(operator.add, results)
 
     def map(self, function: Callable[[Rows], Array]) -> Array:
-        return np.concatenate([function(batch) for batch in self._batchs()])
+        return np.concatenate([function(batch) for batch in self._batches()])
 
     def distinct_sample(self, size: int, rng: np.random.Generator) -> "Pairs":
         """A sample in sorted order with equal rows merged, so that repeats are just weights."""
-        rows, d = self.sample(size, rng), self.inputs.n_features
-        table, places = np.unique(rows.X, axis=0, return_inverse=True)
-        weights = np.bincount(places.ravel(), rows.weights)
-        return Pairs(Rows(table[:, :d], weights), table[:, d:], self.engine)
+        rows, d = distinct(self.sample(size, rng)), self.inputs.n_features
+        return Pairs(Rows(rows.X[:, :d], rows.weights), rows.X[:, d:], self.engine)

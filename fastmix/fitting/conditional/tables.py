@@ -10,9 +10,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.optimize import minimize_scalar
 
-from ...kernels import (
-    Array,
-)
+from ...kernels import Array
 from ...kernels.stages.gates import NODES, curve_table
 
 # Linear interpolation can fall short of the true curve by 1.6e-4, which would void the bound.

@@ -13,6 +13,7 @@ from scipy.spatial.distance import cdist
 from sklearn.neighbors import NearestNeighbors
 
 from ...data import Groups
+from ...data.sampling import distinct
 from ...kernels import Array, Rows, openmp_limit
 from ...model import Mixture, Statistics, batch
 from ...model.expectation import assigned
@@ -36,12 +37,6 @@ _PILOT_STEPS = 30
 # Beyond this many columns a tree finds neighbours more slowly than matrix products do.
 _TREE_COLUMNS = 4
 _SEARCH = SETTINGS._replace(least_share=1.0, tail_rows=0)
-
-
-def _distinct(rows: Rows) -> Rows:
-    """With repeats folded into weights, since a row's copies would be all of its neighbours."""
-    X, places = np.unique(rows.X, axis=0, return_inverse=True)
-    return rows.replace(X, sample_weight=np.bincount(places.ravel(), rows.weights_or_ones))
 
 
 def _scales(columns: Columns) -> Array:
@@ -97,7 +92,8 @@ class RobustStarter(Starter):
         sizes = sample_sizes(source, self.n_components, _SEARCH)
         sample = Sample.draw(source, sizes, columns.wide_floor, rng)
         sample.rows.check_exact("a background or heavy tails")
-        rows = _densest_first(_distinct(sample.rows), columns)
+        # Repeats are folded, since a row's copies would be all of its neighbours.
+        rows = _densest_first(distinct(sample.rows), columns)
         running, n = np.cumsum(rows.weights_or_ones), len(rows.X)
         kept = np.searchsorted(running, running[-1] * (1 - _TRIMMED) * (1 - 1e-9), side="right")
         kept = np.clip(kept, min(2 * self.n_components, n), n)
