@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from ..data.batches import naming
-from ..fitting import criteria
+from ..fitting.selection import criteria
 from ..fitting.variational import Posterior
 from ..kernels import Array, Covariances, Density, Engine, Rows, goals, transposed
 from ..model import Mixture, expectation

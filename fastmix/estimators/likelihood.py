@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike
 
 from ..data import Groups, Source
 from ..data.observed import observed
-from ..fitting import criteria
 from ..fitting.loop import restarts
 from ..fitting.loop.em import Fit
 from ..fitting.loop.learner import MaximumLikelihood
+from ..fitting.selection import criteria
 from ..fitting.shrinkage import shrinkage_prior
 from ..fitting.starts import (
     DeconvolvingStarter,

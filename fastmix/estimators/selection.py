@@ -15,11 +15,11 @@ from sklearn.utils.validation import check_is_fitted
 from tqdm import tqdm
 
 from ..data import Groups, Source
-from ..fitting.candidates import Candidate
-from ..fitting.criteria import CRITERIA, INFORMATION_CRITERIA
-from ..fitting.group_selection import ranks, select_for_each
 from ..fitting.groups import Fitted
-from ..fitting.selection import Selection, hold_out, ranked
+from ..fitting.selection.candidates import Candidate
+from ..fitting.selection.criteria import CRITERIA, INFORMATION_CRITERIA, Criterion
+from ..fitting.selection.groups import ranks, select_for_each
+from ..fitting.selection.selector import Selection, hold_out, ranked
 from ..fitting.starts import in_stable_order
 from ..kernels import Array, Engine, quiet_blas
 from ..model import Mixture
@@ -88,7 +88,9 @@ def _show(bar: tqdm, stage: str, candidate: Candidate) -> None:
         bar.refresh()
 
 
-def _table(candidates: list[Candidate], places: Array, criterion: str) -> dict[str, object]:
+def _table(
+    candidates: list[Candidate], places: Array, criterion: Criterion
+) -> dict[str, ArrayLike]:
     """``results_``. For a batch, the columns that differ by group have a first axis of groups."""
 
     def column(value_of: Callable[[Candidate], ArrayLike]) -> Array:
@@ -177,7 +179,7 @@ class MixtureSearch(ConvertsToOnnx, DensityMixin, Estimator):
         self,
         n_components: int | Iterable[int] = tuple(range(1, 10)),
         covariance_types: str | Iterable[str] | None = None,
-        criterion: str = "bic",
+        criterion: Criterion = "bic",
         *,
         n_factors: int | Iterable[int] | None = None,
         validation_fraction: float | None = None,
@@ -253,10 +255,9 @@ class MixtureSearch(ConvertsToOnnx, DensityMixin, Estimator):
         measured, options = columns.for_search(candidates[-1].n_components), loop_options(self)
         seed = check_random_state(self.random_state).randint(2**31 - 1)
         found = list(select_for_each(groups, candidates, self.criterion, measured, options, seed))
-        table = _table(candidates, ranks(candidates), self.criterion)
         table = {
             name: np.broadcast_to(column, (len(groups.sizes), len(candidates)))
-            for name, column in table.items()
+            for name, column in _table(candidates, ranks(candidates), self.criterion).items()
         }
         for places, index, maximizer, fit in found:
             winner = candidates[index]

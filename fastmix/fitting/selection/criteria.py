@@ -2,17 +2,19 @@
 
 import functools
 from collections.abc import Mapping, Sequence
+from typing import Literal, get_args
 
 import numpy as np
 
-from ..data import Source
-from ..kernels import Array, Density, Engine, Rows
-from ..kernels.goals import Certainty
-from ..model import Mixture, expectation
-from ..model.expectation import Totals
+from ...data import Source
+from ...kernels import Array, Density, Engine, Rows
+from ...kernels.goals import Certainty
+from ...model import Mixture, expectation
+from ...model.expectation import Totals
 
-INFORMATION_CRITERIA = ("bic", "aic", "icl")
-CRITERIA = (*INFORMATION_CRITERIA, "heldout")
+InformationCriterion = Literal["bic", "aic", "icl"]
+Criterion = Literal[InformationCriterion, "heldout"]
+INFORMATION_CRITERIA, CRITERIA = get_args(InformationCriterion), get_args(Criterion)
 
 
 def _totals(engine: Engine, densities: list[Density], rows: Rows) -> Totals:

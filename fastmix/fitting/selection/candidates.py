@@ -7,29 +7,26 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from ..data import InMemory, Source
-from ..data.summary import Summary
-from ..kernels import (
-    FULL,
-    Array,
-)
-from ..model import Mixture, Statistics, batch
-from ..model.expectation import expect
-from ..model.families import Family, family_named
-from ..model.frozen import count_free_parameters
-from ..model.maximization import Maximizer, find_empty
-from ..model.splitting import reseed
+from ...data import InMemory, Source
+from ...data.summary import Summary
+from ...kernels import FULL, Array
+from ...model import Mixture, Statistics, batch
+from ...model.expectation import expect
+from ...model.families import Family, family_named
+from ...model.frozen import count_free_parameters
+from ...model.maximization import Maximizer, find_empty
+from ...model.splitting import reseed
+from ..floor import Columns
+from ..loop import restarts
+from ..loop.em import Fit
+from ..loop.learner import MaximumLikelihood
+from ..shrinkage import shrinkage_prior
+from ..starts import search
+from ..starts.growth import split_at_random
 from . import criteria
 from .collapse import widened
-from .floor import Columns
-from .loop import restarts
-from .loop.em import Fit
-from .loop.learner import MaximumLikelihood
-from .shrinkage import shrinkage_prior
-from .starts import search
-from .starts.growth import split_at_random
 
-#: What ends one candidate and not the search. LinAlgError is a ValueError.
+#: The errors that fail one candidate, and not the selection. LinAlgError is a ValueError.
 FAILURES = (ValueError, MemoryError)
 # Each start gets this many iterations, and the best then goes on to the end.
 _TRIAL_STEPS = 6
@@ -47,7 +44,7 @@ class Candidate:
     n_rows: int = 0
     scores: dict[str, Array] = dataclasses.field(default_factory=dict)
     is_collapsed: bool = False
-    #: The criterion, with no credit for collapse.
+    #: The criterion after any collapsed components have been widened.
     value: float = math.inf
 
     @property
@@ -90,7 +87,7 @@ class Pool:
     """The rows on which all candidates are first fitted, and the sources of their starts."""
 
     sample: InMemory
-    #: How many rows were drawn, besides those of the tail.
+    #: How many rows were drawn, besides the low-density rows that were added.
     n_rows: int
     summary: Summary  # of all the rows
     columns: Columns
@@ -152,7 +149,7 @@ class Pool:
 
     def _finish(self, candidate: Candidate, trial: Fit[Mixture]) -> Fit[Mixture]:
         left = self.options.max_iter - len(trial.objectives)
-        # With more parameters than rows, EM creeps on down to the floor, which earns no credit.
+        # With more parameters than rows, EM only collapses to the floor, which earns nothing.
         is_hopeless = candidate.n_parameters > self.n_rows and self.widened(trial.model)
         if trial.converged or not left or is_hopeless:
             return trial

@@ -9,17 +9,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..data import Groups
-from ..kernels import Array
-from ..model import Mixture, batch
-from ..model.maximization import Maximizer
+from ...data import Groups
+from ...kernels import Array
+from ...model import Mixture, batch
+from ...model.maximization import Maximizer
+from ..floor import Columns
+from ..loop import Fit, LittleLeft, MaximumLikelihood, Trace, restarts, run
+from ..starts import in_stable_order, search
 from . import criteria
 from .candidates import Candidate, first_mixture_of
 from .collapse import widened
-from .floor import Columns
-from .loop import Fit, LittleLeft, MaximumLikelihood, Trace, restarts, run
-from .selection import TIE, freest_family, handicapped
-from .starts import in_stable_order, search
+from .selector import TIE, freest_family, handicapped
 
 # Candidates stop within this many nats, over all of a group's rows, and only winners go on.
 _CLOSE_ENOUGH = 0.5
@@ -58,7 +58,9 @@ def _fit_level(
             candidate.fit = restarts.converge(learner, first, options, Trace(options.max_iter))
 
 
-def _score(groups: Groups, candidate: Candidate, criterion: str, columns: Columns) -> None:
+def _score(
+    groups: Groups, candidate: Candidate, criterion: criteria.Criterion, columns: Columns
+) -> None:
     summary, scores = groups.summary, _scores(groups, candidate, candidate.mixture)
     wide = widened(candidate.mixture, summary.effective_size, summary.variances, columns.wide_floor)
     fair = scores if wide is None else _scores(groups, candidate, wide)
@@ -76,7 +78,7 @@ def ranks(candidates: Sequence[Candidate]) -> Array:
 def select_for_each(
     groups: Groups,
     candidates: Sequence[Candidate],
-    criterion: str,
+    criterion: criteria.Criterion,
     columns: Columns,
     options: restarts.Options,
     seed: int,

@@ -6,9 +6,9 @@ floor bounds. To compare its mixture fairly with others, it is widened.
 
 import numpy as np
 
-from ..kernels import DIAGONAL, FULL, Array, Safeguards
-from ..model import Mixture
-from ..model.families import UNCONSTRAINED, LowRank, Update
+from ...kernels import DIAGONAL, FULL, Array, Safeguards
+from ...model import Mixture
+from ...model.families import UNCONSTRAINED, LowRank, Update
 
 
 def _few_rows(mixture: Mixture, n_rows: Array) -> tuple[Array, int]:

@@ -12,19 +12,17 @@ from typing import Any
 
 import numpy as np
 
-from ..data import InMemory, Source
-from ..kernels import (
-    Array,
-)
-from ..model import Mixture, Statistics
-from ..model.families import Family, family_named
-from ..model.validation import check_model_size
+from ...data import InMemory, Source
+from ...kernels import Array
+from ...model import Mixture, Statistics
+from ...model.families import Family, family_named
+from ...model.validation import check_model_size
+from ..floor import Columns
+from ..loop import restarts
+from ..loop.stopping import auto_tolerance
+from ..starts.search import sample_with_tail
 from . import criteria
 from .candidates import Candidate, Pool
-from .floor import Columns
-from .loop import restarts
-from .loop.stopping import auto_tolerance
-from .starts.search import sample_with_tail
 
 # The sample has this many rows for each parameter of the largest candidate, within these bounds.
 _ROWS_PER_PARAMETER, _LEAST_SAMPLE, _MOST_SAMPLE = 20, 4096, 65536
@@ -50,7 +48,7 @@ def hold_out(source: Source, fraction: float, rng: np.random.Generator) -> tuple
 
 
 def handicapped(plain: Array, widened: Array) -> tuple[Any, Any]:
-    """The criterion with no credit for collapse, and whether there was any."""
+    """The criterion without the gain from collapsed components, and whether there are any."""
     is_collapsed = widened > plain + _LEAST_HANDICAP
     return np.where(is_collapsed, widened, plain)[()], is_collapsed
 
@@ -77,7 +75,7 @@ def _sample_size(source: Source, candidates: Sequence[Candidate]) -> int:
 
 
 def _is_past_the_turn(candidate: Candidate, refined: list[Candidate]) -> bool:
-    """Whether its family has already got worse with more components, short of its number."""
+    """Whether its family's criterion has already turned upward at fewer components."""
     own = [c for c in refined if c.family is candidate.family]
     less = sorted((c.n_components, c.value) for c in own if c.n_components < candidate.n_components)
     return len(less) > 1 and less[-1][1] > less[-2][1]
@@ -85,10 +83,10 @@ def _is_past_the_turn(candidate: Candidate, refined: list[Candidate]) -> bool:
 
 @dataclasses.dataclass
 class Selection:
-    """One search. ``run`` leaves its results in the candidates."""
+    """One selection. ``run`` leaves its results in the candidates."""
 
     candidates: list[Candidate]  # in order of their number of components
-    criterion: str
+    criterion: criteria.Criterion
     source: Source
     #: The rows on which to score: `source` again, or held-out rows.
     judge: Source
