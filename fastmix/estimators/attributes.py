@@ -13,11 +13,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
-from ..kernels import (
-    Array,
-    Covariances,
-    Density,
-)
+from ..kernels import Array, Covariances, Density
 from ..model import Mixture
 from ..model.background import WithBackground
 from ..model.families import Family, family_named
@@ -196,7 +192,7 @@ def checksum(estimator: BaseEstimator) -> int:
 
 
 def remembered(build: Callable[[BaseEstimator], Density]) -> Callable[[BaseEstimator], Density]:
-    """Spare a small model the cost of ``build`` each time that it scores a few rows.
+    """Cache the result of ``build`` for a small model, so that scoring a few rows stays cheap.
 
     The key is the content of the attributes, so an assignment or an edit in place is never missed.
     """

@@ -14,7 +14,7 @@ from ..model.families import family_named
 from ..model.maximization import as_safeguards
 from .validation import is_auto
 
-#: Gives the default floor. It costs a look at the rows, so it is called only when needed.
+#: Gives the default floor. It reads the rows, so it is called only when needed.
 DefaultFloor = Callable[[], Array]
 
 
@@ -35,7 +35,7 @@ class ColumnMeasures:
         family = family_named(covariance_type or self._estimator.covariance_type)
         columns = self._columns
         if getattr(self._estimator, "_explains_outliers", False):
-            # Its components could shrink onto a pile, and leave all other rows as outliers.
+            # Its components could collapse onto a repeated value, and leave the rest as outliers.
             has_pile = columns.wide_floor > 2 * columns.floor  # a grid alone gives pi / 2 times
             columns = columns._replace(floor=np.where(has_pile, columns.wide_floor, columns.floor))
         return columns.floor_for(family.is_scale_free)

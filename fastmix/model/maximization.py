@@ -97,11 +97,11 @@ class Maximizer:
 
     @functools.cached_property
     def adapts(self) -> bool:
-        """Whether pseudo-rows hold each component near a place of its own."""
+        """Whether the prior has a mean for each component, as in MAP adaptation."""
         return self.prior is not None and self.prior.means is not None
 
     def find_empty(self, statistics: Statistics) -> Array:
-        """The components that have neither rows nor pseudo-rows to place them."""
+        """The components that have neither rows nor pseudo-rows from which to estimate a mean."""
         if self.prior is None or self.prior.means is None:
             return statistics.empty
         return find_empty(statistics.counts + self.prior.mean_counts)
@@ -193,7 +193,7 @@ class Maximizer:
     def _update_apart(
         self, statistics: Statistics, previous: Mixture | None, is_empty: Array
     ) -> Mixture:
-        """A batch, of which those with empty or frozen components go one at a time."""
+        """Update a batch. Problems with empty or frozen components are updated one at a time."""
         is_apart = is_empty.any(axis=-1) | (self.frozen is not None)
         rest, numbers = np.flatnonzero(~is_apart), np.flatnonzero(is_apart)
 

@@ -32,9 +32,9 @@ def as_table(X: Any, min_rows: int = 1) -> Array:
         X = check_array(X, ensure_all_finite=False, ensure_min_samples=min_rows, input_name="X")
     if not readable(X.dtype):
         _refuse_times(X.dtype)
-        single = X.dtype.char == "f"  # in the other byte order
+        is_float32 = X.dtype.char == "f"  # in the other byte order
         X = check_array(X, ensure_all_finite=False, ensure_min_samples=min_rows, input_name="X")
-        X = X.astype(np.float32 if single else np.float64)
+        X = X.astype(np.float32 if is_float32 else np.float64)
     return X
 
 

@@ -2,10 +2,7 @@
 
 import numpy as np
 
-from ...kernels import (
-    Array,
-    transposed,
-)
+from ...kernels import Array, transposed
 from ...model import Statistics
 from ...model.conditional import Experts, times
 from .problem import Problem

@@ -5,12 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...kernels import (
-    FULL,
-    Array,
-    Gaussians,
-    quiet_blas,
-)
+from ...kernels import FULL, Array, Gaussians, quiet_blas
 from ...model import Mixture
 from ...model.conditional import Conditional, Experts, covariances_of
 from ...model.maximization import Maximizer, as_safeguards

@@ -7,12 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import minimize
 
-from ...kernels import (
-    FULL,
-    Array,
-    Gaussians,
-    transposed,
-)
+from ...kernels import FULL, Array, Gaussians, transposed
 from ...model import Statistics
 from ...model.conditional import roots_of, times
 from ...model.errors import SingularCovarianceError

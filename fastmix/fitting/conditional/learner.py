@@ -5,11 +5,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ...kernels import (
-    FULL,
-    Array,
-    Gaussians,
-)
+from ...kernels import FULL, Array, Gaussians
 from ...model.conditional import Conditional, Experts
 from ..loop import Expectation, Fit, LastChange, Learner, Trace, run
 from .bounds import bound_gates

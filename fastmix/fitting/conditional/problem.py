@@ -6,20 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...kernels import (
-    FULL,
-    SINGULAR,
-    Array,
-    Gaussians,
-    transposed,
-)
+from ...kernels import FULL, SINGULAR, Array, Gaussians, transposed
 from ...model import Statistics
-from ...model.conditional import (
-    Conditional,
-    Experts,
-    covariances_of,
-    log_diagonals,
-)
+from ...model.conditional import Conditional, Experts, covariances_of, log_diagonals
 from ...model.errors import SingularCovarianceError
 from ...model.maximization import as_safeguards
 from .passes import Passes

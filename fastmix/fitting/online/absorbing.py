@@ -1,6 +1,6 @@
 """Adding rows to a sketch.
 
-A row joins its likeliest cell, or founds one if it is far from them all. A cell that has taken
+A row joins its likeliest cell, or starts one if it is far from them all. A cell that has taken
 many rows divides. So cells gather where the rows are coming, and merging frees them elsewhere.
 """
 
@@ -101,7 +101,7 @@ class Sketcher:
         return self.bounded(Sketch.of_rows(self.layout, founders)), left
 
     def _absorb_portion(self, sketch: Sketch, rows: Rows) -> Sketch:
-        """Far rows found cells first, so that a new cluster's other rows stretch no old cell."""
+        """Distant rows start cells first, lest a new cluster's other rows stretch an old cell."""
         while True:
             density, homes, distances, completed = self._assign(sketch, rows)
             far = np.flatnonzero(distances > reach(self.n_features))
@@ -198,7 +198,7 @@ class Sketcher:
 
 
 def _founders(rows: Rows, candidates: Array, most: int) -> tuple[Array, Array]:
-    """The rows that found cells now, and the others. Imputed values would misplace a cell."""
+    """The rows that start cells now, and the others. Imputed values would misplace a cell."""
     if rows.has_missing:
         n_missing = np.isnan(rows.X[candidates]).sum(axis=1)
         candidates = candidates[np.argsort(n_missing, kind="stable")]
@@ -207,7 +207,7 @@ def _founders(rows: Rows, candidates: Array, most: int) -> tuple[Array, Array]:
 
 
 def _shells(homes: Array, distances: Array, n_shells: Array) -> Array:
-    """New homes: the rows of cell m go, by distance, to ``n_shells[m]`` cells after the others."""
+    """Reassign the rows of cell m, by distance, to ``n_shells[m]`` cells after the others."""
     taken, order = np.bincount(homes, minlength=len(n_shells)), np.lexsort((distances, homes))
     cell, rank = places_in_runs(taken)
     first = len(n_shells) + n_shells.cumsum() - n_shells

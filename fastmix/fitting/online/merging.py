@@ -9,7 +9,7 @@ from ...model.expectation import per_row
 from ...model.splitting import disjoint, merged
 from .sketch import Sketch
 
-#: A cell of fewer rows gives them away: one row is its mean, and two are the ends of its scatter.
+#: A cell of fewer rows discloses them: one row is its mean, and two are the ends of its scatter.
 LEAST_ROWS = 4
 # The loss of a merge is worked out for this many of each cell's nearest neighbours.
 _NEIGHBOURS = 3

@@ -107,7 +107,7 @@ class Refitter:
     def _best(
         self, learner: MaximumLikelihood, fits: dict[int, Fit[Mixture]], last: int | None
     ) -> Fit[Mixture]:
-        """The last mixture wins a draw, unless it may have strayed from the user's numbering."""
+        """The last mixture wins a tie, unless it may have lost the user's numbering."""
         lead = _MARGIN if self.has_free_order else -_MARGIN
 
         def merit(number: int) -> float:

@@ -93,7 +93,7 @@ class Sketch(NamedTuple):
         return np.where(n_cells > 0, np.exp(logs / np.maximum(n_cells, 1)), narrow)
 
     def typical_covariance(self) -> Covariances:
-        """The pooled covariance, in which wide cells have no more say than narrow ones."""
+        """The pooled covariance, in which wide cells count no more than narrow ones."""
         layout, own, typical = self.cells.layout, self.cells.covariances, self.typical_variances()
         widths = np.maximum((layout.diagonals(own) / typical).mean(axis=1), 1e-12)
         freedom, d = np.maximum(self.sizes - 1, 0), len(typical)

@@ -87,7 +87,7 @@ class Stream(NamedTuple):
         )
 
     def without_rows(self) -> "Stream":
-        """The stream as it may be saved: with no cell so small that it gives its rows away."""
+        """The stream as it may be saved: with no cell so small that it discloses its rows."""
         return self._replace(sketch=self.sketch and without_small_cells(self.sketch))
 
 
