@@ -17,7 +17,7 @@ from benchmarks.common import (
     overlapping,
     plain_em,
     start_for,
-    with_holes,
+    with_missing,
 )
 from benchmarks.common.sweeping import CONTESTS, Contest
 from sklearn import mixture
@@ -185,8 +185,8 @@ def condition(problem):
 def impute(problem):
     point, (ours, theirs) = problem.point, problem.models
     layout = "float32" if point.layout == "uint8" else point.layout
-    holed = held_as(layout, with_holes(problem.clean[: point.n]))
-    return lambda: ours.impute(holed), lambda: theirs.predict_proba(problem.X)
+    incomplete = held_as(layout, with_missing(problem.clean[: point.n]))
+    return lambda: ours.impute(incomplete), lambda: theirs.predict_proba(problem.X)
 
 
 @contest(has_stand_in=True, reads_rows=False)

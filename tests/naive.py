@@ -66,7 +66,7 @@ def problem(n, d, n_components, form="full", gap=2.0, seed=0):
     return X, Model(weights, means, roots @ roots.transpose(0, 2, 1)), labels
 
 
-def with_holes(X, share, seed=0):
+def with_missing(X, share, seed=0):
     return np.where(np.random.default_rng(seed).random(X.shape) < share, np.nan, X)
 
 

@@ -24,20 +24,20 @@ class _InPrecision(Engine):
         return "float32" if self.float32 == "always" else "float64"
 
 
-def _case(n, d, K, form, gap, holes):
+def _case(n, d, K, form, gap, missing):
     X, model, labels = naive.problem(n, d, K, form, gap, seed=n + d)
-    X = naive.with_holes(X, holes)
+    X = naive.with_missing(X, missing)
     mixture = Mixture(model.weights, model.means, model.covariances(form), form)
     return X, model, labels, mixture.density
 
 
-def check_moments(n, d, K, form, gap=2.0, precision="float64", holes=0.0, labelled=False):
-    X, model, labels, gaussians = _case(n, d, K, form, gap, holes)
+def check_moments(n, d, K, form, gap=2.0, precision="float64", missing=0.0, labelled=False):
+    X, model, labels, gaussians = _case(n, d, K, form, gap, missing)
     X, rng = X.astype(precision), np.random.default_rng(n)
     weights = rng.uniform(0.1, 5, n) * (np.arange(n) % 7 != 6) if n % 2 else None
     labels = np.where(rng.random(n) < 0.3, rng.permutation(labels), -1) if labelled else None
     wanted = naive.statistics(X.astype(float), model, weights, labels)
-    rows = Rows(X, weights, labels, allow_missing=holes > 0)
+    rows = Rows(X, weights, labels, allow_missing=missing > 0)
     for _ in range(2):  # the second pass reuses the memory of the first
         found = batch_statistics(_InPrecision(precision), gaussians, goals.SumMoments(), rows)
         assert found.precision == precision
@@ -48,18 +48,18 @@ def check_moments(n, d, K, form, gap=2.0, precision="float64", holes=0.0, labell
         naive.assert_close(found.log_likelihood, wanted.log_likelihood, TOLERANCE[precision])
 
 
-def check_scores(n, d, K, form, gap=2.0, precision="float64", holes=0.0):
-    X, model, _, gaussians = _case(n, d, K, form, gap, holes)
+def check_scores(n, d, K, form, gap=2.0, precision="float64", missing=0.0):
+    X, model, _, gaussians = _case(n, d, K, form, gap, missing)
     X, tolerance = X.astype(precision), TOLERANCE[precision]
     log_prob, resp = naive.e_step(X.astype(float), model)
 
     def output(goal):
-        return _InPrecision(precision).run(Rows(X, allow_missing=holes > 0), gaussians, goal)
+        return _InPrecision(precision).run(Rows(X, allow_missing=missing > 0), gaussians, goal)
 
     naive.assert_close(output(goals.LogProb()), log_prob, tolerance)
     naive.assert_close(output(goals.Responsibilities()), resp, tolerance)
     naive.assert_close(resp[np.arange(n), output(goals.Labels())], resp.max(axis=1), tolerance)
-    if holes:
+    if missing:
         naive.assert_close(output(goals.Imputed()), naive.impute(X, model), tolerance)
 
 
@@ -84,8 +84,8 @@ def every_stage():
     check_scores(389, 101, 6, "diag", 0.3)
     check_moments(131, 45, 2, "full", 0.3)
     check_moments(300, 129, 2, "full", precision="float32")
-    check_moments(301, 13, 9, "full", holes=0.3, labelled=True)
-    check_scores(301, 13, 9, "full", holes=0.3)
+    check_moments(301, 13, 9, "full", missing=0.3, labelled=True)
+    check_scores(301, 13, 9, "full", missing=0.3)
 
 
 def overrun_is_caught():

@@ -50,7 +50,7 @@ def variances_of(X, errors, n_components):
 @pytest.mark.parametrize("form", naive.FORMS)
 def test_steps_and_scores_agree_with_the_twin(form, shape):
     X, errors, model = case(150, form, shape)
-    X, weights = naive.with_holes(X, 0.15), np.random.default_rng(0).uniform(0, 3, len(X))
+    X, weights = naive.with_missing(X, 0.15), np.random.default_rng(0).uniform(0, 3, len(X))
     given = {"error_covariances": errors}
     found = steps(model, form, 2, allow_missing=True)
     labels = found.fit_predict(X, sample_weight=weights, **given)

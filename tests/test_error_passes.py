@@ -16,11 +16,11 @@ from . import naive, naive_errors
 SHAPES = ["diagonal", "full"]
 
 
-def _case(n, d, form, shape, holes=0.0, K=3, seed=0):
+def _case(n, d, form, shape, missing=0.0, K=3, seed=0):
     X, model, _ = naive.problem(n, d, K, form, gap=3, seed=seed)
     X, errors = naive_errors.noisy(X, shape, seed=seed)
     mixture = Mixture(model.weights, model.means, model.covariances(form), form)
-    return naive.with_holes(X, holes), errors, model, mixture.density
+    return naive.with_missing(X, missing), errors, model, mixture.density
 
 
 def _statistics(density, X, errors, weights=None, centres=None):
@@ -35,12 +35,12 @@ def _assert_same(found, wanted, form, tolerance=1e-10):
     naive.assert_close(found.log_likelihood, wanted.log_likelihood, tolerance)
 
 
-@pytest.mark.parametrize("holes", [0.0, 0.3])
+@pytest.mark.parametrize("missing", [0.0, 0.3])
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("form", naive.FORMS)
 @pytest.mark.parametrize("d", [2, 7])
-def test_every_goal_agrees_with_the_twin(d, form, shape, holes):
-    X, errors, model, density = _case(161, d, form, shape, holes)
+def test_every_goal_agrees_with_the_twin(d, form, shape, missing):
+    X, errors, model, density = _case(161, d, form, shape, missing)
     weights = np.random.default_rng(0).uniform(0, 3, len(X))
     wanted = naive_errors.statistics(X, errors, model, weights)
     for centres in (None, model.means + 0.7):
@@ -96,7 +96,7 @@ def test_singular_errors_are_accepted_with_the_rounding_of_float32():
 
 @pytest.mark.parametrize("shape", SHAPES)
 def test_the_error_of_a_missing_value_is_ignored(shape):
-    X, errors, model, density = _case(200, 2, "full", shape, holes=0.2)
+    X, errors, model, density = _case(200, 2, "full", shape, missing=0.2)
     wanted, is_missing = naive_errors.statistics(X, errors, model), np.isnan(X)
     errors[is_missing if shape == "diagonal" else is_missing[:, None] | is_missing[..., None]] = (
         np.nan

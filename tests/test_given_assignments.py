@@ -75,9 +75,9 @@ def test_narrow_dtypes_are_summed_in_float64(dtype):
 
 def test_bad_input_is_named():
     X, resp, _ = problem(50)
-    holed = np.where(np.arange(50)[:, None] == 7, np.nan, X)
+    incomplete = np.where(np.arange(50)[:, None] == 7, np.nan, X)
     for rows, given, kind, message in [
-        (holed, resp, "diagonal", "NaN, in row 7"),
+        (incomplete, resp, "diagonal", "NaN, in row 7"),
         (X * 1e200, resp, "diagonal", "too large"),
         (X, -resp, "diagonal", "Negative"),
         (X, resp[1:], "diagonal", "49 rows"),
@@ -88,4 +88,4 @@ def test_bad_input_is_named():
     with pytest.raises(ValueError, match="needs full scatter"):
         maximize(Statistics.from_responsibilities(X, resp, kind="diagonal"))
     with pytest.raises(ValueError, match="NaN"):
-        Mixture([1.0], holed[7:8], [1.0], "spherical")
+        Mixture([1.0], incomplete[7:8], [1.0], "spherical")

@@ -63,9 +63,9 @@ def test_it_agrees_with_mclust(name):
 
 @settings(max_examples=15, deadline=None, derandomize=True)
 @given(st.integers(1, 7), st.integers(0, 99), st.sampled_from([0.0, 0.2]))
-def test_each_cut_has_the_entropy_and_probabilities_of_its_unions(K, seed, holes):
+def test_each_cut_has_the_entropy_and_probabilities_of_its_unions(K, seed, missing):
     X, model, _ = naive.problem(200, 2, K, seed=seed)
-    X, weights = naive.with_holes(X, holes), np.random.default_rng(seed).uniform(0, 2, len(X))
+    X, weights = naive.with_missing(X, missing), np.random.default_rng(seed).uniform(0, 2, len(X))
     components, size = frozen(*model), seed % K + 1
     components.estimator.allow_missing = True
     found = MergedMixture(components, size).fit(X, sample_weight=weights)

@@ -154,9 +154,9 @@ def test_labels_number_the_components_of_a_sorted_stream():
 
 
 def test_labels_frozen_means_and_missing_values():
-    holed = np.where(np.random.default_rng(0).random(X.shape) < 0.1, np.nan, X)
+    incomplete = np.where(np.random.default_rng(0).random(X.shape) < 0.1, np.nan, X)
     model = from_fixed_start(means_init=CENTRES, frozen={"means": [0]}, allow_missing=True)
-    streamed(model, holed, 2000, labels=np.where(np.arange(len(X)) % 2, TRUTH, -1))
+    streamed(model, incomplete, 2000, labels=np.where(np.arange(len(X)) % 2, TRUTH, -1))
     assert_array_equal(model.means_[0], CENTRES[0])
     assert_allclose(model.covariances_, [np.eye(3)] * 3, atol=0.15)
 

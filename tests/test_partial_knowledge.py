@@ -188,20 +188,20 @@ class TestMissing:
         "n, d, K, share", [(99, 1, 2, 0.2), (261, 3, 1, 0.5), (140, 8, 9, 0.1), (33, 30, 3, 0.3)]
     )
     def test_statistics_scores_and_imputation(self, form, n, d, K, share):
-        check_moments(n, d, K, form, holes=share)
-        check_scores(n, d, K, form, holes=share)
+        check_moments(n, d, K, form, missing=share)
+        check_scores(n, d, K, form, missing=share)
 
     def test_far_clusters_wide_rows_and_labels(self):
-        check_moments(141, 17, 5, "full", gap=40, holes=0.2)
-        check_scores(141, 17, 5, "full", gap=40, holes=0.2)
-        check_moments(41, 66, 2, "full", holes=0.1)
-        check_moments(141, 5, 5, "full", holes=0.2, labelled=True)
+        check_moments(141, 17, 5, "full", gap=40, missing=0.2)
+        check_scores(141, 17, 5, "full", gap=40, missing=0.2)
+        check_moments(41, 66, 2, "full", missing=0.1)
+        check_moments(141, 5, 5, "full", missing=0.2, labelled=True)
 
     @every_form
     @pytest.mark.parametrize("dtype, tolerance", [("f8", 1e-10), ("f4", 1e-6)])
     def test_em_matches_the_twin(self, form, dtype, tolerance):
         X, model, _ = naive.problem(200, 3, 3, form)
-        X, weights = naive.with_holes(X, 0.25).astype(dtype), np.linspace(0, 2, 200)
+        X, weights = naive.with_missing(X, 0.25).astype(dtype), np.linspace(0, 2, 200)
         before = X.copy()
         fitted = steps(model, form, 4, allow_missing=True).fit(X, sample_weight=weights)
         wanted = naive.em(X.astype(float), model, form, 4, weights)
@@ -232,9 +232,9 @@ class TestMissing:
             GaussianMixture(2, allow_missing=True).fit(iris * [1, 1, np.nan, 1])
 
     @every_start
-    def test_every_start_takes_holes(self, start, iris):
+    def test_every_start_takes_missing_values(self, start, iris):
         model = GaussianMixture(2, allow_missing=True, init_params=start, random_state=0)
-        X = naive.with_holes(iris, 0.15)
+        X = naive.with_missing(iris, 0.15)
         assert model.fit(X).score(X) > GaussianMixture(allow_missing=True).fit(X).score(X)
 
     def test_the_option_changes_nothing_on_complete_rows(self):
@@ -244,16 +244,16 @@ class TestMissing:
         assert np.array_equal(plain.impute(X), X)
 
     def test_infinity_is_not_missing(self, iris):
-        X = naive.with_holes(iris, 0.1)
+        X = naive.with_missing(iris, 0.1)
         model = GaussianMixture(allow_missing=True).fit(X)
         X[5, 1] = np.inf
         for method in model.fit, model.predict, model.impute:
             with pytest.raises(ValueError, match="infinity, in row 5, column 1"):
                 method(X)
 
-    def test_masks_and_nullable_frames_mark_holes(self, iris):
+    def test_masks_and_nullable_frames_mark_missing_values(self, iris):
         pandas = pytest.importorskip("pandas")
-        X = naive.with_holes(iris, 0.1)
+        X = naive.with_missing(iris, 0.1)
         masked = np.ma.masked_array(np.nan_to_num(X), np.isnan(X))
         wanted = GaussianMixture(allow_missing=True).fit(X).covariances_
         for held in masked, pandas.DataFrame(X).astype("Float64"):

@@ -139,10 +139,12 @@ def test_any_cut_gives_the_same_model(cuts, offset):
 
 
 def test_missing_values_in_some_chunks():
-    holed = X.copy()
-    holed[40:700, 1] = holed[2500::7, 0] = np.nan
-    expected = from_fixed_start(allow_missing=True).fit(holed)
-    assert_same_model(from_fixed_start(allow_missing=True).fit(np.split(holed, CUTS)), expected)
+    incomplete = X.copy()
+    incomplete[40:700, 1] = incomplete[2500::7, 0] = np.nan
+    expected = from_fixed_start(allow_missing=True).fit(incomplete)
+    assert_same_model(
+        from_fixed_start(allow_missing=True).fit(np.split(incomplete, CUTS)), expected
+    )
 
 
 def test_parquet_batches(tmp_path):

@@ -20,7 +20,7 @@ from .common import (
     start_for,
     timed,
     unit,
-    with_holes,
+    with_missing,
 )
 
 _CLASSES = ["GaussianMixture", "BayesianGaussianMixture"]
@@ -83,7 +83,7 @@ class MissingValues(CheckedFit):
         return fastmix.GaussianMixture(self.K, allow_missing=True, random_state=0)
 
     def fit(self):
-        self.model.fit(with_holes(self.X))
+        self.model.fit(with_missing(self.X))
 
 
 class PartialFit(CheckedFit):
@@ -137,7 +137,7 @@ class Functions(Checked):
     def setup(self):
         needs("Mixture.condition", "GaussianMixture.impute", "maximize", "save", "load")
         self.X = dataset(CheckedFit.rows, CheckedFit.n, 4)
-        self.holed = with_holes(self.X)
+        self.incomplete = with_missing(self.X)
         fit = plain_em(fastmix.GaussianMixture, self.X, start_for(self.X, 4))
         self.model = timed(lambda: fit(3))[1]
 
@@ -149,7 +149,7 @@ class Functions(Checked):
         self.model.mixture_.condition([0, 1], self.X[0, :2])
 
     def time_impute(self):
-        self.model.impute(self.holed)
+        self.model.impute(self.incomplete)
 
     def time_save_and_load(self):
         with tempfile.TemporaryDirectory() as folder:

@@ -11,15 +11,15 @@ from .common import (
     plain_em,
     start_for,
     unit,
-    with_holes,
+    with_missing,
 )
 
 
-def _fit(n, d, family="full", holes=True):
+def _fit(n, d, family="full", missing=True):
     needs("GaussianMixture.allow_missing")
     X = overlapping(n, d, 8)
-    options = {"covariance_type": family, "allow_missing": holes}
-    rows = with_holes(X) if holes else X
+    options = {"covariance_type": family, "allow_missing": missing}
+    rows = with_missing(X) if missing else X
     return plain_em(fastmix.GaussianMixture, rows, start_for(X, 8, family), **options)
 
 
@@ -29,7 +29,7 @@ class FewPatterns:
     @unit("time ratio")
     def track_time_over_complete(self, family):
         n = by_profile(500, 200_000)
-        return per_iteration(_fit(n, 8, family)) / per_iteration(_fit(n, 8, family, holes=False))
+        return per_iteration(_fit(n, 8, family)) / per_iteration(_fit(n, 8, family, missing=False))
 
 
 class ManyPatterns:

@@ -15,7 +15,7 @@ from .datasets import (
     pixels,
     separated,
     start_for,
-    with_holes,
+    with_missing,
     with_new_rows,
 )
 from .peers import in_own_process, onedal_iteration, sklearn_iteration, sklearn_phases
@@ -59,6 +59,6 @@ __all__ = [
     "start_for",
     "timed",
     "unit",
-    "with_holes",
+    "with_missing",
     "with_new_rows",
 ]

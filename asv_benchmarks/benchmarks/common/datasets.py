@@ -95,7 +95,7 @@ def held_as(layout, X):
     }[layout]()
 
 
-def with_holes(X, share=0.1, seed=0):
+def with_missing(X, share=0.1, seed=0):
     """A copy of ``X`` in which that share of the values is NaN."""
     return np.where(np.random.default_rng(seed).random(X.shape) < share, np.nan, X)
 
