@@ -18,6 +18,10 @@ from sklearn.metrics import adjusted_rand_score
 
 import fastmix
 from fastmix import GaussianMixture, Mixture, MixtureSearch, Statistics, maximize, plot
+from fastmix.data import InMemory
+from fastmix.kernels import Engine, Rows
+from fastmix.kernels.shortlists import ShortLists
+from fastmix.model.expectation import expect
 
 from .naive import assert_close
 
@@ -151,6 +155,45 @@ def test_the_default_fit_finds_the_groups_in_any_units(fitted):
     rescaled = low_rank().fit(X * units)
     assert adjusted_rand_score(fitted.predict(X), rescaled.predict(X * units)) > 0.99
     assert rescaled.score(X * units) == pytest.approx(fitted.score(X), abs=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("d, K, gap", [(60, 5, 0.0), (60, 12, 0.5)])
+def test_it_finds_wide_groups_that_differ_mostly_in_their_factors(d, K, gap, seed):
+    model = truth(d, K, 3, gap, seed=seed)
+    rows, y = draw(model, 600 * K, seed)
+    fit = low_rank(K, 3).fit(rows[::2])
+    ours, best = (adjusted_rand_score(y[1::2], m.predict(rows[1::2])) for m in (fit, model))
+    assert ours > best - 0.03
+
+
+def test_shrinkage_pools_the_noise_and_leaves_the_factors():
+    free, pooled = (
+        low_rank(shrinkage=strength, tol=1e-7).fit(X, labels=Y) for strength in (0, 1e6)
+    )
+    assert np.ptp(pooled.noise_variances_, axis=0).max() < 1e-2
+    assert_allclose(pooled.noise_variances_.mean(), free.noise_variances_.mean(), rtol=0.1)
+    assert_allclose(np.square(pooled.loadings_).sum(), np.square(free.loadings_).sum(), rtol=0.1)
+
+
+def test_a_pass_by_short_lists_sums_what_the_exact_one_does():
+    model = truth(12, 60, 2, gap=30, strength=8)
+    rows, density = Rows(draw(model, 6000)[0], np.linspace(1, 9, 6000)), model.mixture_.density
+    listed = InMemory(rows, Engine(lists=ShortLists()))
+    for _ in range(3):
+        listed.engine.lists.advance()
+        found = expect(listed, density)
+    wanted = expect(InMemory(rows, Engine()), density)
+    assert listed.engine.lists._batches[0].lists.lengths.max() < 30
+    assert_close(found.scatter, wanted.scatter, 1e-8)
+    assert_close(found.tallies["sketch"], wanted.tallies["sketch"], 1e-8)
+
+
+@pytest.mark.parametrize("method", ["kmeans", "k-means++", "random", "random_from_data"])
+def test_every_classic_start_finds_the_factors(method):
+    rows = X[Y == 0]
+    found = low_rank(1, init_params=method, shrinkage=0).fit(rows)
+    assert found.score(rows) == pytest.approx(FactorAnalysis(2).fit(rows).score(rows), abs=0.01)
 
 
 def test_constant_and_repeated_columns_and_fewer_rows_than_columns():

@@ -35,6 +35,10 @@ TEN_SHAPES = [
     ("overlapping16", 200_000, 32, "diag"),
 ]
 ODD_WIDTHS = [(f"overlapping{d}", 1_500_000 // (d + 2), 12, "full") for d in (3, 5, 7, 13, 30, 67)]
+WIDE_ROWS = [
+    ("overlapping768", by_profile(1000, 10_000, 50_000), 64, "diag"),
+    *[(f"overlapping{d}", 1_500_000 // d, 16, "full") for d in (20, 50, 100)],
+]
 REAL_CASES = [
     (name, n, n_components, "full")
     for name, n in zip(REAL, (273_280, 100_000, 50_000, 30_000))
@@ -95,6 +99,16 @@ class TenShapes(_BesideBoth):
 
 class OddWidths(_BesideOneDal):
     params = _cases(ODD_WIDTHS)
+
+
+class WideRows(_BesideOneDal):
+    params = _cases(WIDE_ROWS)
+
+    @unit("time ratio")
+    def track_time_over_onedal_in_float32(self, case):
+        require("daal4py")
+        X, start, family = _problem(case)
+        return seconds(case, "float32") / onedal_iteration(X.astype("float32"), start, family)
 
 
 class RealData(_BesideBoth):

@@ -18,6 +18,7 @@ from ..fitting.shrinkage import shrinkage_prior
 from ..fitting.starts import (
     DeconvolvingStarter,
     Extend,
+    FactorStarter,
     Given,
     RobustStarter,
     Starter,
@@ -135,6 +136,8 @@ class LikelihoodMixture(FastMixture):
             return RobustStarter(*fields, extend=extend)
         if source.summary.top_error:
             return DeconvolvingStarter(observed(source), *fields[1:], noisy=source)
+        if maximizer.family.has_factors:
+            return FactorStarter(*fields, with_factors=maximizer.family)
         return Starter(*fields)
 
     @property
@@ -158,7 +161,7 @@ class LikelihoodMixture(FastMixture):
         if strength == 0:
             return np.zeros(np.shape(summary.n_rows)), maximizer
         start = self._start(starter, maximizer) if self._has_whole_start else None
-        preview = starter.preview(start and start.without_factors())
+        preview = starter.preview(start)
         strengths, prior = shrinkage_prior(
             starter.family, summary, *preview, lambda: starter.columns().floor, strength
         )

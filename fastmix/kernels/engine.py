@@ -154,8 +154,12 @@ class Engine(NamedTuple):
             tasks = pipeline.tasks + (ending if chunks is calls[-1] else (0, 0))
             driver.run_pass(recipe.precision, n_threads, n_shared, tasks, work, update)
         sums = space.sums.tallies[totals if is_batch else n_slots, 0].T / rows.input.weight_scale
+        further = {}
+        if goal.sums_moments:
+            second = space.sums.second[totals if is_batch else n_slots]
+            further = density.further_tallies(second, rows.input.weight_scale)
         workspace.give_back(key, space)
-        tallies = {name: sums[place].T for name, place in pipeline.tallies.items()}
+        tallies = {name: sums[place].T for name, place in pipeline.tallies.items()} | further
         _check_finite(tallies.get("log_likelihood", 0.0), moments.scatter)
         if goal.sums_moments and density.converts_moments:
             found = density.converted(found)

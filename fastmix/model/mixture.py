@@ -186,20 +186,6 @@ class Mixture(Value):
         weights, means, empty = (a[index] for a in (self.weights, self.means, self.empty))
         return Mixture.of(self.family.select(components), weights, means, factored, empty)
 
-    def without_factors(self) -> "Mixture":
-        """With diagonal covariances in the place of low-rank ones, as starts need.
-
-        :meta private:
-        """
-        if not self.family.has_factors:
-            return self
-        family, variances = (
-            self.family.for_starts,
-            self.family.layout.diagonals(self.factored.matrices),
-        )
-        factored = family.factorize(variances[..., None, :], variances.shape[-1])
-        return Mixture.of(family, self.weights, self.means, factored)
-
     def _rows(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> Rows:
         if self.names is not None:
             check_names(names_of(X), self.names, "X")

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..kernels import Array, Covariances, Layout
+from ..kernels import DIAGONAL, Array, Covariances, Layout
+from ..kernels.densities.low_rank import LowRankLayout
 from .batch import take_unless_shared
 from .statistics import Statistics
 
@@ -96,9 +97,12 @@ class Prior(NamedTuple):
 
     def component_log_densities(self, layout: Layout, means: Array, factored: Covariances) -> Array:
         """The terms of each component's mean and covariance in the objective, (K,)."""
-        factors = factored.factors
+        factors, log_dets = factored.factors, factored.log_dets
+        if isinstance(layout, LowRankLayout):  # whose prior is on the noise alone
+            layout, factors = DIAGONAL, factors[..., :1, :]
+            log_dets = np.log(factors).sum(axis=(-2, -1))
         traces = (layout.precisions(factors) * self.scatter).sum(axis=(-2, -1))
-        terms = self.constants + self.scatter_counts * factored.log_dets - traces / 2
+        terms = self.constants + self.scatter_counts * log_dets - traces / 2
         if self.means is None:
             return terms
         distances = np.square(layout.whiten(factors, means - self.means)).sum(axis=-1)

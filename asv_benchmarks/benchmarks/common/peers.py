@@ -65,11 +65,13 @@ def _time_onedal(X, start, covariance_type):
     def fit(steps):
         em = daal4py.em_gmm(
             len(weights),
+            fptype="float" if X.dtype == np.float32 else "double",
             maxIterations=steps,
             accuracyThreshold=0.0,
             covarianceStorage="full" if is_full else "diagonal",
         )
-        result = em.compute(X, weights[None].copy(), means.copy(), list(covariances.copy()))
+        *vectors, matrices = (part.astype(X.dtype) for part in (weights[None], means, covariances))
+        result = em.compute(X, *vectors, list(matrices))
         if result.nIterations.item() != steps:
             raise RuntimeError(f"oneDAL stopped before iteration {steps}.")
 

@@ -22,6 +22,7 @@ from ..loop.em import Fit
 from ..loop.learner import MaximumLikelihood
 from ..shrinkage import shrinkage_prior
 from ..starts import search
+from ..starts.factors import search_with_factors, unexplained
 from ..starts.growth import split_at_random
 from . import criteria
 from .collapse import widened
@@ -104,7 +105,7 @@ class Pool:
             candidate.family.for_starts,
             self.summary,
             shares,
-            lambda: clusters,
+            lambda: unexplained(clusters),
             lambda: self.columns.floor,
         )
         candidate.maximizer = dataclasses.replace(candidate.maximizer, prior=prior)
@@ -112,9 +113,10 @@ class Pool:
     def searched(self, family: Family, n_components: int) -> Iterator[Statistics]:
         """New starts, as GaussianMixture finds them."""
         for _ in range(self.options.n_init):
-            yield search(
-                self.sample, family.for_starts.layout, n_components, self.columns, self.rng
-            )
+            if family.has_factors:
+                yield search_with_factors(self.sample, family, n_components, self.columns, self.rng)
+            else:
+                yield search(self.sample, family.layout, n_components, self.columns, self.rng)
 
     def lent(self, lender: Candidate, family: Family) -> Statistics:
         """A fit's own clusters as a start for any family."""

@@ -171,9 +171,11 @@ class Selection:
         K = level[0].n_components
         shared = list(self.pool.searched(freest_family(level), K))
         for candidate in level:
+            family = candidate.family
+            own = list(self.pool.searched(family, K)) if family.has_factors else shared
             if self.shrinks:
-                self.pool.shrink(candidate, shared[0])
-            starts = itertools.chain(shared, self._borrowed(candidate, 1 if K > 1 else 0))
+                self.pool.shrink(candidate, own[0])
+            starts = itertools.chain(own, self._borrowed(candidate, 1 if K > 1 else 0))
             self._improve(candidate, starts, "fitting")
 
     def _fit_again(self, candidate: Candidate) -> None:

@@ -2,6 +2,7 @@
 
 from .classic import CLASSIC_STARTS
 from .deconvolved import DeconvolvingStarter
+from .factors import FactorStarter
 from .initial import Given, Starter, first_mixture, in_stable_order
 from .robust import Extend, RobustStarter
 from .search import search
@@ -10,6 +11,7 @@ __all__ = [
     "CLASSIC_STARTS",
     "DeconvolvingStarter",
     "Extend",
+    "FactorStarter",
     "Given",
     "RobustStarter",
     "Starter",

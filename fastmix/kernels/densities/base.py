@@ -63,6 +63,10 @@ class Density(abc.ABC):
     def converted(self, sums: Moments) -> Moments:
         return sums
 
+    def further_tallies(self, second: Array, weight_scale: float) -> dict[str, Array]:
+        """What its stages sum for each component in `Sums.second`, besides the scatter."""
+        return {}
+
     @property
     def table(self) -> Array | None:
         """What its stages read from `Model.table`: float64, of two dimensions for each problem."""

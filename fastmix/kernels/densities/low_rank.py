@@ -112,8 +112,9 @@ class LowRankLayout(Layout):
 
 
 def _padded_shape(n_factors: int, d: int) -> tuple[int, int]:
-    """Whole blocks of factors, and whole vectors of columns on any processor."""
-    return n_factors + -n_factors % BLOCK, d + -d % (LINE_BYTES // 4)
+    """Whole blocks of factors, and whole vectors of at least as many columns."""
+    q = n_factors + -n_factors % BLOCK
+    return q, max(d, q) + -max(d, q) % (LINE_BYTES // 4)
 
 
 def _sketch_shape(recipe: Recipe) -> tuple[int, int, int]:
@@ -129,15 +130,17 @@ def _scratch(recipe: Recipe) -> Scratch:
 
 
 @helper
-def _top(model: Model, k: int) -> int:
-    """The row of ``model.factors`` that has a component's inverse sds. W follows it."""
-    return k * (1 + model.table.shape[1])
+def _rank(model: Model) -> int:
+    """q. Each component's rows of ``model.factors`` are its inverse sds, then W, then m."""
+    return len(model.factors) // len(model.means) - 2
 
 
 @helper
-def _squares(x: Array, model: Model, k: int, i: int, t: int, height: int) -> tuple[Grid, Grid]:
+def _squares(
+    x: Array, model: Model, k: int, top: int, i: int, t: int, height: int
+) -> tuple[Grid, Grid]:
     """|y|^2, and the share of |g|^2 of ``height`` factors from the i-th."""
-    means, factors, top = model.means, model.factors, _top(model, k)
+    means, factors = model.means, model.factors
     whole, g = zeros(x, 1, _WIDE), zeros(x, height, _WIDE)
     for j in range(len(x)):
         y = (load(x, j, t, 1, _WIDE) - spread(means, k, j, 1, 1)) * spread(factors, top, j, 1, 1)
@@ -152,14 +155,15 @@ def low_rank_density(precision: Precision, head: int) -> Any:
     rounding = 4 * float(np.finfo(precision).eps)
 
     def run(job: Job, tile: Tile, sums: Sums, span: Span) -> None:
-        x, model = tile.x, job.model
+        x, model, q = tile.x, job.model, _rank(job.model)
         slack = rounding * math.sqrt(len(x))
         for t in range(0, span.padded, _WIDE * lanes(x)):
             best = zeros(x, 1, _WIDE) - math.inf
             for k in range(span.first, span.stop):
-                whole, explained = _squares(x, model, k, 0, t, head)
-                for i in range(head, model.table.shape[1], TALL):
-                    explained += _squares(x, model, k, i, t, TALL)[1]
+                top = k * (q + 2)
+                whole, explained = _squares(x, model, k, top, 0, t, head)
+                for i in range(head, q, TALL):
+                    explained += _squares(x, model, k, top, i, t, TALL)[1]
                 distance = whole - explained
                 density = fma(distance, -0.5, model.constants[k])
                 error = where(whole > fma(distance, _CANCELLED, _CANCELLED), whole * slack, 0.0)
@@ -172,14 +176,14 @@ def low_rank_density(precision: Precision, head: int) -> Any:
 
 
 @helper
-def _project(tile: Tile, model: Model, k: int, row: int, m: int) -> None:
+def _project(tile: Tile, model: Model, q: int, k: int, row: int, m: int) -> None:
     """Put a row's y in the m-th place after the tile in ``by_row``, and its g in ``z[:, m]``."""
-    by_row, factors, top, step = tile.by_row, model.factors, _top(model, k), lanes(tile.x)
+    by_row, factors, top, step = tile.by_row, model.factors, k * (q + 2), lanes(tile.x)
     place, d = tile_rows(by_row) + m, len(tile.x)
     for j in range(0, d, step):
         centred = fetch(by_row, row, j, 1, 1) - fetch(model.means, k, j, 1, 1)
         put(by_row, place, j, centred * fetch(factors, top, j, 1, 1))
-    for i in range(0, model.table.shape[1], BLOCK):
+    for i in range(0, q, BLOCK):
         g = zeros(by_row, BLOCK, 1)
         for j in range(0, d, step):
             g = fma(fetch(factors, top + 1 + i, j, BLOCK, 1), fetch(by_row, place, j, 1, 1), g)
@@ -189,10 +193,10 @@ def _project(tile: Tile, model: Model, k: int, row: int, m: int) -> None:
 
 
 @helper
-def _exact_distance(tile: Tile, model: Model, k: int, row: int) -> float:
+def _exact_distance(tile: Tile, model: Model, q: int, k: int, row: int) -> float:
     """The form that does not cancel. An error in g changes it only in the second order."""
-    by_row, g, top, q = tile.by_row, tile.z, _top(model, k), model.table.shape[1]
-    _project(tile, model, k, row, 0)
+    by_row, g, top = tile.by_row, tile.z, k * (q + 2)
+    _project(tile, model, q, k, row, 0)
     squares = zeros(by_row, 1, 1)
     for j in range(0, len(tile.x), lanes(by_row)):
         parts = zeros(by_row, BLOCK, 1)
@@ -203,7 +207,7 @@ def _exact_distance(tile: Tile, model: Model, k: int, row: int) -> float:
         squares = fma(residual, residual, squares)
     distance = total(squares)
     for i in range(q):
-        distance += g[i, 0] * g[i, 0] / model.table[k, i]
+        distance += g[i, 0] * g[i, 0] / model.factors[top + 1 + q, i]
     return distance
 
 
@@ -213,7 +217,7 @@ def recompute_cancelled(precision: Precision) -> Any:
     step = lanes_of(precision)
 
     def run(job: Job, tile: Tile, sums: Sums, span: Span) -> None:
-        r, model, copied = tile.r, job.model, False
+        r, model, q, copied = tile.r, job.model, _rank(job.model), False
         for k in range(span.first, span.stop):
             cutoff = -math.inf if len(job.input.labels) else model.cutoffs[k]
             for t in range(0, span.padded, STRIP * lanes(r)):
@@ -225,15 +229,15 @@ def recompute_cancelled(precision: Precision) -> Any:
                     copied = True
                 while rows:
                     row = t + lowest_bit(rows)
-                    r[k, row] = model.constants[k] - _exact_distance(tile, model, k, row) / 2
+                    r[k, row] = model.constants[k] - _exact_distance(tile, model, q, k, row) / 2
                     rows &= rows - 1
 
     return run
 
 
 @helper
-def _add_sketch(tile: Tile, tallies: Array, start: int, q: int, pitch: int, count: int) -> None:
-    """Add ``z[:q, :count]`` times the listed rows' y to the table that begins at ``start``."""
+def _add_sketch(tile: Tile, second: Array, k: int, q: int, pitch: int, count: int) -> None:
+    """Add ``z[:q, :count]`` times the listed rows' y to ``second[k]``, after its squares."""
     by_row, listed = tile.by_row, tile_rows(tile.x)
     for i in range(0, q, BLOCK):
         for j in range(0, len(tile.x), lanes(by_row)):
@@ -243,20 +247,21 @@ def _add_sketch(tile: Tile, tallies: Array, start: int, q: int, pitch: int, coun
                 products = fma(spread(tile.z, i, m, BLOCK, 1), y, products)
             store(tile.wz, 0, 0, products)
             for b in range(BLOCK):
-                add_to(tallies, 0, start + (i + b) * pitch + j, load(tile.wz, b, 0, 1, 1))
+                add_to(second, k, (1 + i + b) * pitch + j, load(tile.wz, b, 0, 1, 1))
 
 
 def _moment_scratch(recipe: Recipe) -> Scratch:
-    return {**_scratch(recipe), **dict.fromkeys(("first", "second"), _sketch_shape(recipe)[::2])}
+    K, q, p = _sketch_shape(recipe)
+    return {**_scratch(recipe), "first": (K, p), "second": (K, (1 + q) * p)}
 
 
-@stage(scratch=_moment_scratch, tallies=lambda recipe: {"sketch": _sketch_shape(recipe)})
+@stage(scratch=_moment_scratch)
 def low_rank_moments(precision: Precision) -> Any:
     """Diagonal moments, and the sketch sum(r g y'), over the rows that matter to each component."""
     step = lanes_of(precision)
 
     def run(job: Job, tile: Tile, sums: Sums, span: Span) -> None:
-        model, q, pitch = job.model, job.model.table.shape[1], job.model.means.shape[1]
+        model, q, pitch = job.model, _rank(job.model), job.model.means.shape[1]
         rowwise.copy_by_row(tile, span.size, step)
         for k in range(span.first, span.stop):
             if tile.masses[UNSUMMED, k] == 0:
@@ -265,20 +270,12 @@ def low_rank_moments(precision: Precision) -> Any:
             rowwise.list_members(tile, k, span.padded)
             rowwise.pack(tile, sums, model.centres, k, count, True)
             for m in range(count):
-                _project(tile, model, k, tile.indices[m], m)
+                _project(tile, model, q, k, tile.indices[m], m)
                 for i in range(q):
                     tile.z[i, m] *= tile.r[k, tile.indices[m]]
-            _add_sketch(tile, sums.tallies, span.tally + k * q * pitch, q, pitch, count)
+            _add_sketch(tile, sums.second, k, q, pitch, count)
 
     return run
-
-
-def _padded(values: Array, shape: tuple[int, ...], dtype: str, fill: float = 0.0) -> Array:
-    """A copy with one axis of problems, and last axes of this shape."""
-    own = values.shape[-len(shape) :]
-    padded = np.full((values.size // math.prod(own), *shape), fill, dtype)
-    padded[:, *map(slice, own)] = values
-    return padded
 
 
 @dataclasses.dataclass(frozen=True)
@@ -318,16 +315,18 @@ class FactorAnalysers(Gaussians):
     def for_kernels(
         self, recipe: Recipe, padded_width: int, centres: Array | None, query: Array | None
     ) -> Model:
-        (K, q, p), layout, real = _sketch_shape(recipe), self.layout, recipe.precision
-        rows = np.concatenate([self.factors[..., :1, :], layout.projections(self.factors)], axis=-2)
+        (K, q, p), (rank, d) = _sketch_shape(recipe), self.factors[..., 1:, :].shape[-2:]
+        problems, layout = self.constants.size // K, self.layout
+        means = np.zeros((problems, K, p), recipe.precision)
+        rows = np.zeros((problems, K, q + 2, p), recipe.precision)
+        means[..., :d], rows[..., 0, :d] = self.means, self.factors[..., 0, :]
+        rows[..., 1 : 1 + rank, :d], rows[..., -1, :] = layout.projections(self.factors), 1
+        rows[..., -1, :rank] = layout.factor_variances(self.factors)
         plain = super().for_kernels(recipe, p, centres, query)
-        return plain._replace(
-            means=_padded(self.means, (K, p), real),
-            factors=_padded(rows, (K, 1 + q, p), real).reshape(-1, K * (1 + q), p),
-            table=_padded(layout.factor_variances(self.factors), (K, q), "float64", 1.0),
-        )
+        return plain._replace(means=means, factors=rows.reshape(problems, -1, p))
 
-    def unpadded(self, sketch: Array) -> Array:
-        """The tally "sketch" of a pass under this density, as (K, q, d)."""
-        q, d = self.layout.n_factors, self.means.shape[-1]
-        return sketch.reshape(*self.means.shape[:-1], *_padded_shape(q, d))[..., :q, :d]
+    def further_tallies(self, second: Array, weight_scale: float) -> dict[str, Array]:
+        rank, d = self.layout.n_factors, self.means.shape[-1]
+        q, p = _padded_shape(rank, d)
+        sums = second.reshape(*second.shape[:-1], 1 + q, p)
+        return {"sketch": sums[..., 1 : 1 + rank, :d] / weight_scale}

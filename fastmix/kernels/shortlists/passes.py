@@ -37,9 +37,9 @@ def _room_for_lists(whole: Model, longest: Recipe, n_threads: int) -> Model:
 
 def _whole_shapes(longest: Recipe, pipeline: workspace.Pipeline, K: int) -> list[tuple[int, int]]:
     """The shapes of `Sums` for all K components."""
-    height, p = pipeline.shapes["second"]
+    (_, p), (height, width) = pipeline.shapes["first"], pipeline.shapes["second"]
     height = height if longest.layout.is_pooled else height // longest.n_components * K
-    return [(1, pipeline.count_tally + K), (K, p), (height, p)]
+    return [(1, pipeline.count_tally + K), (K, p), (height, width)]
 
 
 def _schedule(longest: Recipe, pipeline: workspace.Pipeline, chunks: Array, slots: int) -> Schedule:
@@ -87,5 +87,6 @@ def sum_by_lists(
     workspace.give_back(key, space)
     totals = sums.tallies[-1, 0] / rows.input.weight_scale
     tallies = {name: totals[place] for name, place in pipeline.tallies.items()}
+    tallies |= density.further_tallies(sums.second[-1], rows.input.weight_scale)
     tallies["counts"] = found.counts
     return Totals(tallies, output, found, layout.scatter, None, precision), lists

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from ..densities import Density, Gaussians
+from ..densities.low_rank import FactorAnalysers
 from ..goals import ComponentLogProb, Goal, Labels, SumMoments, Totals
 from ..recipe import Recipe
 from ..records import Array
@@ -87,7 +88,7 @@ class ShortLists:
             K >= LEAST_COMPONENTS
             and type(goal) is SumMoments
             and goal.assignment in ("soft", "entropy")
-            and type(density) is Gaussians
+            and type(density) in (Gaussians, FactorAnalysers)
             and density.means.ndim == 2
             and rows.ranges is None
             and rows.side.keys() <= {"sample_weight"}

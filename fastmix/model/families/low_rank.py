@@ -84,32 +84,36 @@ class LowRank(Family):
     ) -> Update:
         """Its scatter becomes the next noise and loadings, before the floor.
 
-        Only a pass under ``previous`` gives the sketch that the loadings need. Other statistics, as
-        from a start or a split, set the variances alone.
+        Only a pass under ``previous`` gives the sketch that the loadings need, and a start may
+        bring its own loadings. Other statistics, as from a split, set the variances alone.
         """
-        sizes = self.layout.sizes(update.counts) + _TINY
-        variances = update.scatter / sizes
+        sizes = self.layout.sizes(statistics.counts) + _TINY
         if statistics.layout == self.layout:  # from `for_momentum`
-            noise, loadings = np.exp(variances[..., :1, :]), variances[..., 1:, :]
-            return update._replace(scatter=_stacked(noise, loadings))
-        if previous is None:
+            log_noise, loadings = np.split(update.scatter / sizes, [1], axis=-2)
+            return update._replace(scatter=_stacked(np.exp(log_noise), loadings))
+        ridge, floor = (part[..., None, None, :] for part in update.safeguards)
+        weights = self.layout.sizes(update.counts) + _TINY
+        # Loadings of 0 would stay so, and a component may start on one row.
+        variances = np.maximum(update.scatter / weights + ridge, floor)
+        if "loadings" in statistics.tallies:
+            loadings = statistics.tallies["loadings"]
+        elif previous is None:
             loadings = self._first_loadings(variances)
         elif "sketch" in statistics.tallies:
-            sketch = _sketch(update.scatter, means, statistics, previous)
-            loadings = self._loadings(sketch / sizes, previous)
+            loadings = self._loadings(_sketch(means, statistics, previous) / sizes, previous)
         else:
             matrices = previous.factored.matrices
             ratios = variances / self.layout.diagonals(matrices)[..., None, :]
-            loadings = matrices[..., 1:, :] * np.sqrt(np.maximum(ratios, 0))
-        noise = variances - np.square(loadings).sum(axis=-2, keepdims=True)
-        ridge = update.safeguards.ridge[..., None, None, :]
-        return update._replace(scatter=_stacked(noise + ridge, loadings))
+            loadings = matrices[..., 1:, :] * np.sqrt(ratios)
+        # A prior's pseudo-rows are in the update's scatter and counts, and so act on the noise.
+        left = update.scatter - sizes * np.square(loadings).sum(axis=-2, keepdims=True)
+        return update._replace(scatter=_stacked(left / weights + ridge, loadings))
 
     def _first_loadings(self, variances: Array) -> Array:
         """Weak factors in no special direction. EM turns them as power iteration would."""
         q, d = self.layout.n_factors, variances.shape[-1]
         axes = np.linalg.qr(np.random.default_rng(0).standard_normal((d, q)))[0].T
-        return axes * np.sqrt(np.maximum(variances, 0) / 2)
+        return axes * np.sqrt(variances / 2)
 
     def _loadings(self, sketch: Array, previous: "Mixture") -> Array:
         """Regress the rows on their factors, given W times their covariance in the last noise."""
@@ -165,19 +169,14 @@ class LowRank(Family):
         return mixture.means[:, rest] + moves[:, 0], _stacked(noise[..., rest], narrowed)
 
 
-def _sketch(scatter: Array, means: Array, statistics: Statistics, previous: "Mixture") -> Array:
-    """W times the whole scatter about ``means``, given its diagonal, which holds any prior."""
-    density, counts = previous.density, statistics.counts
-    assert isinstance(density, FactorAnalysers)
-    projections, scales = density.layout.projections(density.factors), density.factors[..., :1, :]
+def _sketch(means: Array, statistics: Statistics, previous: "Mixture") -> Array:
+    """W times the scatter about ``means``, which are the rows' own unless they are frozen."""
+    layout, factors, counts = previous.family.layout, previous.factored.factors, statistics.counts
+    assert isinstance(layout, LowRankLayout)
+    projections, scales = layout.projections(factors), factors[..., :1, :]
 
-    def scatter_of(offsets: Array) -> Array:
-        rows = offsets[..., None, :] * scales
-        return counts[..., None, None] * (projections @ transposed(rows)) * rows
+    def added_about(centres: Array) -> Array:
+        offsets = (statistics.means - centres)[..., None, :] * scales
+        return counts[..., None, None] * (projections @ transposed(offsets)) * offsets
 
-    held_back = statistics.means - means  # by being frozen
-    added = scatter - statistics.matrices - DIAGONAL.outer(counts, held_back)
-    about_means = density.unpadded(statistics.tallies["sketch"]) - scatter_of(
-        statistics.means - previous.means
-    )
-    return about_means + scatter_of(held_back) + projections * (added * np.square(scales))
+    return statistics.tallies["sketch"] - added_about(previous.means) + added_about(means)
