@@ -48,18 +48,24 @@ class Groups(InMemory):
         The groups share their random numbers, of which exactly one is drawn from ``rng``.
         """
         rows, sizes, totals = self.rows, np.minimum(self.sizes, size), self.problem_weights
-        group, place = places_in_runs(sizes)
         offsets = np.random.default_rng(rng.integers(2**63)).random(sizes.max())
-        fractions = (place + offsets[place]) / sizes[group]
-        first, is_whole = self.ranges[group, 0], (sizes == self.sizes)[group]
+        ranges = consecutive_ranges(sizes)
+        place = np.arange(ranges[-1, 1]) - ranges[:, 0].repeat(sizes)
+        # The product keeps the last position below the number of rows, whatever the rounding.
+        positions = (np.arange(len(offsets)) + offsets * (1 - 1e-9)).take(place)
+        first, weights = self.ranges[:, 0].repeat(sizes), (totals / sizes).repeat(sizes)
         if rows.weights is None:
-            drawn = first + (fractions * self.sizes[group]).astype(np.intp)
+            drawn = first + (positions * (self.sizes / sizes).repeat(sizes)).astype(np.intp)
         else:
-            owner, within = places_in_runs(self.sizes)
-            every = self.ranges[owner, 0] + within
-            running = np.cumsum(rows.weights[every] / totals[owner])
-            drawn = every[np.searchsorted(running[:-1], group + fractions, side="right")]
-        drawn = np.clip(drawn, first, self.ranges[group, 1] - 1)
-        sample = rows.take(np.where(is_whole, first + place, drawn))
-        weights = np.where(is_whole, sample.weights_or_ones, (totals / sizes)[group])
-        return sample.replace(sample_weight=weights).in_ranges(consecutive_ranges(sizes), totals)
+            is_whole = (sizes == self.sizes).repeat(sizes)
+            drawn = np.where(is_whole, first + place, self._by_weight(sizes, positions))
+            weights = np.where(is_whole, rows.weights[drawn], weights)
+        return rows.take(drawn).replace(sample_weight=weights).in_ranges(ranges, totals)
+
+    def _by_weight(self, sizes: Array, positions: Array) -> Array:
+        """The rows at these positions, from 0 to its size, along each group's running weight."""
+        owner, within = places_in_runs(self.sizes)
+        every, group = self.ranges[owner, 0] + within, np.arange(len(sizes)).repeat(sizes)
+        running = np.cumsum(self.rows.weights_or_ones[every] / self.problem_weights[owner])
+        found = np.searchsorted(running[:-1], group + positions / sizes[group], side="right")
+        return np.asarray(np.clip(every[found], self.ranges[group, 0], self.ranges[group, 1] - 1))

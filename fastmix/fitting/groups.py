@@ -18,8 +18,8 @@ S = TypeVar("S")
 FAILURES = ValueError, FloatingPointError, MemoryError
 # A group with more values than this keeps every core busy by itself.
 _MOST_GROUP_VALUES = 1 << 17
-# The values in a batch: enough to dwarf the Python in a step, and few enough to stay in cache.
-_LEAST_BATCH_VALUES, _MOST_BATCH_VALUES = 1 << 17, 1 << 21
+# The values in a batch: enough to dwarf the Python in the steps of its slowest group.
+_LEAST_BATCH_VALUES, _MOST_BATCH_VALUES = 1 << 17, 1 << 23
 # Many components and columns make each problem's model as large as its rows.
 _MOST_MODEL_VALUES = 1 << 20
 

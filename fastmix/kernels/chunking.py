@@ -81,8 +81,21 @@ class Plan(NamedTuple):
     n_output_rows: int
 
 
+def _whole_problems(ranges: Array, cost: int, max_threads: int) -> Plan:
+    """One call, with one chunk for each problem. It spares small passes most of the planning."""
+    table, sizes = np.empty((len(ranges), 5), np.intp), ranges[:, 1] - ranges[:, 0]
+    table[:, 0] = table[:, 4] = np.arange(len(ranges))
+    table[:, 1:3], table[:, 3] = ranges, sizes.cumsum() - sizes
+    n_rows = int(table[-1, 3] + sizes[-1])
+    n_threads = min(max_threads, len(ranges), max(n_rows * cost // _LEAST_CHUNK_WORK, 1))
+    return Plan([table], n_threads, 0, n_rows)
+
+
 def plan(ranges: Array, cost: int, tile_rows: int, max_threads: int, max_slots: int) -> Plan:
     """The compiled calls of a pass, with at most ``max_slots`` slots, or one for each thread."""
+    work = int((ranges[:, 1] - ranges[:, 0]).max()) * cost
+    if work < 2 * _LEAST_CHUNK_WORK and work * len(ranges) < _MOST_CHUNK_WORK:
+        return _whole_problems(ranges, cost, max_threads)
     chunks = _cut(ranges, cost, tile_rows)
     n_threads = min(max_threads, chunks.most_threads)
     per_thread = min(max(max_slots // n_threads, 1), _MOST_EACH)

@@ -28,6 +28,14 @@ def _first_bytes(table: Array) -> Array:
     return table[..., None].view(np.uint8)[..., 0]
 
 
+def _take(array: Array, chosen: Array | slice) -> Array:
+    """`take` is several times as fast as indexing, but would copy all of a strided array."""
+    is_quick = isinstance(chosen, np.ndarray) and chosen.dtype.kind == "i"
+    if is_quick and array.flags.c_contiguous and array.flags.aligned:
+        return array.take(chosen, axis=0)  # type: ignore[arg-type]
+    return array[chosen]
+
+
 class Rows:
     """A batch of rows of any `readable` dtype and any memory layout. Nothing is copied.
 
@@ -127,7 +135,9 @@ class Rows:
 
     def take(self, chosen: Array | slice) -> "Rows":
         """Some of the rows, each with its side values."""
-        rows = self.replace(self.X[chosen], **{key: a[chosen] for key, a in self.side.items()})
+        rows = self.replace(
+            _take(self.X, chosen), **{key: _take(a, chosen) for key, a in self.side.items()}
+        )
         rows.ranges = None
         return rows
 

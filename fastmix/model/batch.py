@@ -67,6 +67,9 @@ def map_arrays(function: Callable[..., Array], first: T, *others: T) -> T:
 
 def take(batch: T, problems: Array | int | slice | None) -> T:
     """Some problems by number or mask, one alone by an integer, or with None a batch of one."""
+    if isinstance(problems, np.ndarray):  # `take` is several times as fast as indexing
+        numbers = problems.nonzero()[0] if problems.dtype == bool else problems
+        return map_arrays(lambda array: array.take(numbers, axis=0), batch)
     return map_arrays(lambda array: array[problems], batch)
 
 
@@ -85,9 +88,11 @@ def where(mask: Array, chosen: T, other: T) -> T:
     if all_set(mask):
         return chosen
 
+    numbers = mask.nonzero()[0]
+
     def blend(a: Array, b: Array) -> Array:
         blended = b.copy()
-        blended[mask] = a[mask]
+        blended[numbers] = a.take(numbers, axis=0)
         return blended
 
     return map_arrays(blend, chosen, other)
