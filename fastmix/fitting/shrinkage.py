@@ -1,14 +1,13 @@
 """How far covariances are shrunk, and toward what. It takes one problem or a batch.
 
 Each covariance becomes (C + m T) / (N + m). The target T is the pooled covariance, itself shrunk
-toward its diagonal, and m is the strength under which the components' scatter is likeliest.
+toward its diagonal, and m is the strength that would best predict each row, were it left out.
 """
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import gammaln
 
 from ..data.summary import Summary
 from ..kernels import SPHERICAL, Array, Covariances, Layout
@@ -20,7 +19,17 @@ from ..model.prior import Prior
 # A component has plenty of rows with this many for each parameter, within these bounds.
 _ROWS_PER_PARAMETER, _FEWEST_ROWS, _MOST_ROWS_PER_COLUMN = 3, 30, 30
 # The strengths that are tried, in rows.
-_STRENGTHS = 2.0 ** np.arange(-6, 14)
+_STRENGTHS = 2.0 ** np.array([13, 11, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0, -2, -4, -6])
+
+
+#: A single column is short with fewer rows than this for each component. It tells so little of the
+#: weights that EM drifts until one is a lone row's, so each weight gains this many pseudo-rows
+#: (Chen and Kalbfleisch 1996).
+SHORT_COLUMN, WEIGHT_ROWS = 64, 4.0
+
+
+def is_short_column(n_rows: Array, n_components: int, d: int) -> Array:
+    return np.asarray((n_rows < SHORT_COLUMN * n_components) & (d == 1 < n_components))
 
 
 class Shrinkage(NamedTuple):
@@ -59,37 +68,46 @@ def _diagonal_strength(pooled: Array, n_rows: Array, n_components: int) -> Array
     squares = np.square(pooled / scales[..., None] / scales[..., None, :])
     noise = np.square(1 - squares).sum(axis=(-3, -2, -1)) / np.maximum(n_rows - n_components, 1)
     signal = np.maximum(squares.sum(axis=(-3, -2, -1)) - d - noise, 1e-2 * noise)
-    return np.maximum(n_rows * noise / (signal + 1e-300), _STRENGTHS[0])
+    return np.maximum(n_rows * noise / (signal + 1e-300), _STRENGTHS[-1])
 
 
-def _log_evidence(counts: Array, values: Array, width: int, strengths: Array) -> Array:
-    """The log marginal likelihood of scatter with these eigenvalues (K, d) relative to the target.
+def _left_out_deviance(counts: Array, values: Array, raised: Array, strengths: Array) -> Array:
+    """-2 times the log-likelihood of rows left out in turn, each given the average leverage.
 
-    The prior is an inverse Wishart on blocks of this width, whose mean is the target.
+    ``values`` (K, blocks, width) are the eigenvalues of each independent block of the scatter,
+    relative to the target. The part that was only ``raised`` to the floor gives no row leverage.
     """
-    m, N = strengths[:, None, None], counts[..., None, :, None]
-    halves, n_blocks = (m + 2 + np.arange(width)) / 2, values.shape[-1] // width
-    gammas = (gammaln(halves + N / 2) - gammaln(halves)).sum(axis=-1) * n_blocks
-    log_dets = np.log1p(values[..., None, :, :] / m).sum(axis=-1)
-    powers = ((m + width + 1 + N) / 2)[..., 0]
-    terms = gammas - powers * log_dets - (N * values.shape[-1] / 2 * np.log(m))[..., 0]
-    return np.asarray(terms.sum(axis=-1))
+    m, N = strengths[:, None, None, None], np.maximum(counts - 1, 1e-9)[..., None, :, None, None]
+    values, raised = values[..., None, :, :, :], raised[..., None, :, :, :]
+    shares, of_floor = values / (values + m), raised / (raised + m)
+    leverages = np.clip((shares - of_floor).sum(axis=-1, keepdims=True) / N, 0, 1 - 1e-6)
+    unevenness = (shares**2 - of_floor**2).sum(axis=-1, keepdims=True) / N**2
+    distances = (N + m) * (leverages + unevenness) / (1 - leverages)
+    log_dets = np.log((values + m) / (N + m)).sum(axis=-1, keepdims=True) + np.log1p(-leverages)
+    return np.asarray((N * (N > 1) * (log_dets + distances)).sum(axis=(-3, -2, -1)))
 
 
-def _pooled_strength(layout: Layout, counts: Array, scatter: Array, target: Covariances) -> Array:
+def _pooled_strength(
+    layout: Layout, statistics: Statistics, floor: Array, target: Covariances
+) -> Array:
     """The rows that the pooled covariance is worth to each component."""
-    whitened, d = layout.whiten_matrices(target.factors, scatter), scatter.shape[-1]
-    values = whitened[..., 0, :] if layout.is_diagonal else np.linalg.eigvalsh(whitened)
-    if layout is SPHERICAL:
-        values, counts = values.sum(axis=-1, keepdims=True), counts * d
-    freedom = np.maximum(counts - (d if layout is SPHERICAL else 1), 0)
-    values = np.maximum(values, 0) * (freedom > 0)[..., None]
-    per_strength = np.array_split(_STRENGTHS, 1 if values.size < 4096 else len(_STRENGTHS))
-    width = 1 if layout.is_diagonal else d
-    evidence = np.concatenate([_log_evidence(freedom, values, width, m) for m in per_strength], -1)
+    counts, scatter, unit = statistics.counts, _raised_scatter(statistics, floor), 1
+    whitened, own = layout.whiten_matrices(target.factors, scatter), statistics.layout
+    raised = (own.diagonals(scatter) - statistics.diagonals) / own.diagonals(target.matrices)
+    if layout.is_diagonal:
+        values, raised = whitened[..., 0, :, None], raised[..., None]
+    else:
+        values, raised = np.linalg.eigvalsh(whitened)[..., None, :], raised[..., None, :]
+    if layout is SPHERICAL:  # one variance, of which each row gives d values
+        unit = scatter.shape[-1]
+        values, raised = (part.sum(axis=-2, keepdims=True) for part in (values, raised))
+    problem = (counts - 1) * unit + 1, np.maximum(values, 0), raised
+    parts = [_STRENGTHS] if values.size < 4096 else _STRENGTHS[:, None]  # to bound the memory
+    deviances = np.concatenate([_left_out_deviance(*problem, part) for part in parts], axis=-1)
     # The target cannot be worth more rows than it was made from.
-    evidence[np.maximum(counts.sum(axis=-1, keepdims=True), 1) < _STRENGTHS] = -np.inf
-    return np.asarray(_STRENGTHS[evidence.argmax(axis=-1)] / (d if layout is SPHERICAL else 1))
+    most = np.maximum(counts.sum(axis=-1, keepdims=True) * unit, 1)
+    best = np.where(most >= _STRENGTHS, deviances, np.inf).argmin(axis=-1)
+    return np.asarray(_STRENGTHS[best] / unit)
 
 
 def _target(layout: Layout, statistics: Statistics, floor: Array) -> tuple[Covariances, Array]:
@@ -111,8 +129,7 @@ def estimate_shrinkage(layout: Layout, statistics: Statistics, floor: Array) -> 
     """The strength and the target, from statistics whose counts are rows."""
     target, strength = _target(layout, statistics, floor)
     if not layout.is_pooled:
-        scatter = _raised_scatter(statistics, floor)
-        strength = _pooled_strength(layout, statistics.counts, scatter, target)
+        strength = _pooled_strength(layout, statistics, floor, target)
     return Shrinkage(strength, target)
 
 
@@ -131,14 +148,16 @@ def shrinkage_prior(
     """
     n_rows, d = np.asarray(summary.effective_size), summary.means.shape[-1]
     is_plain = np.full(n_rows.shape, strength == 0)
+    may_pull_weights = strength is None and summary.top_label < 0 and not family.layout.is_pooled
+    is_short = is_short_column(n_rows, shares.shape[-1], d) & may_pull_weights
     if strength is None:
-        is_plain = has_plenty_of_rows(family, shares * n_rows[..., None], d)
+        is_plain = has_plenty_of_rows(family, shares * n_rows[..., None], d) & ~is_short
     if is_plain.all():
         return np.zeros(n_rows.shape), None
     found = clusters().in_layout(family.layout)
     found = found.scaled(n_rows / found.counts.sum(axis=-1))
     if strength is None:
-        is_plain = is_plain | has_plenty_of_rows(family, found.counts, d)
+        is_plain = is_plain | (has_plenty_of_rows(family, found.counts, d) & ~is_short)
         if is_plain.all():
             return np.zeros(n_rows.shape), None
         chosen = estimate_shrinkage(family.layout, found, floor())
@@ -146,4 +165,7 @@ def shrinkage_prior(
         chosen = Shrinkage(np.asarray(strength), _target(family.layout, found, floor())[0])
     chosen = chosen._replace(strength=np.where(is_plain, 0.0, chosen.strength))
     row_weight = summary.total_weight / n_rows
-    return chosen.strength, chosen.prior(family.layout, shares.shape[-1], row_weight)
+    prior = chosen.prior(family.layout, shares.shape[-1], row_weight)
+    if is_short.any():
+        prior = prior._replace(weight_counts=(is_short * WEIGHT_ROWS * row_weight)[..., None])
+    return chosen.strength, prior

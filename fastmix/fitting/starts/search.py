@@ -16,11 +16,12 @@ from typing import TypeVar
 import numpy as np
 
 from ...data import Groups, InMemory, Source
-from ...kernels import DIAGONAL, SPHERICAL, Array, Layout, quiet_blas
+from ...kernels import DIAGONAL, FULL, SPHERICAL, Array, Layout, quiet_blas
 from ...model import Statistics, batch
 from ...model.families import UNCONSTRAINED
 from ..floor import Columns, sorted_and_quantiles
 from ..loop.stopping import LittleLeft, auto_tolerance, is_heavy
+from ..shrinkage import WEIGHT_ROWS, is_short_column
 from . import subspace
 from .growth import Depths, grown, split_in_width
 from .partitions import Units, partitions
@@ -113,18 +114,16 @@ class _Search:
         return best.statistics, is_plain
 
     def on_a_short_column(self, sample: Sample, statistics: Statistics) -> Statistics:
-        """One column has one metric, so its second kind of start is a pair about one mean.
-
-        With so few rows EM often drifts on to a lone outlier, so both run to their end.
-        """
+        """One column has one metric, so its second kind of start is a pair about one mean."""
         nested = split_in_width(self.trials.merged(sample, statistics, self.n_components - 1))
         n_problems = len(sample.ranges)
         pairs = np.arange(2 * n_problems).reshape(2, -1).T.ravel()
         starts = batch.take(batch.concatenate([statistics.scaled(1.0), nested]), pairs)
-        found = self.trials.run(sample.take(pairs % n_problems), starts, 100, LittleLeft(1e-4))
+        trials = self.trials._replace(weight_rows=WEIGHT_ROWS)
+        found = trials.run(sample.take(pairs % n_problems), starts, self.settings.level_steps)
         return found.best_of_each(2).statistics
 
-    def in_subspace(self, complete: Sample, units: Units) -> Statistics:
+    def in_subspace(self, complete: Sample, units: Units, layout: Layout) -> Statistics:
         diagonal = dataclasses.replace(
             self, trials=Trials(DIAGONAL, self.settings._replace(patience=0))
         )
@@ -135,9 +134,7 @@ class _Search:
         same = np.ones_like(own.scales)
         own = own._replace(scales=same, ranges=same, flatness=own.flatness / own.scales)
         found, _ = self.best_of(narrow, self.cells(narrow, own))
-        return subspace.lifted(
-            complete, narrow, self.trials.fitted(narrow, found), self.trials.layout
-        )
+        return subspace.lifted(complete, narrow, self.trials.fitted(narrow, found), layout)
 
     @property
     def patience(self) -> int:
@@ -222,27 +219,32 @@ class _Search:
             statistics, is_first[some] = _replaced(statistics, n_problems, some, found), False
         return statistics
 
+    def on_sample(self, sample: Sample, units: Units) -> tuple[Statistics, Array]:
+        """As `best_of`, by the route that suits the table's width and the layout."""
+        layout, K, d = self.trials.layout, self.n_components, self.source.n_features
+        complete, scout = sample.filled(units.centres), self
+        # Tied and diagonal fits gain more by cutting off a tail than by parting unlike groups.
+        if layout is not SPHERICAL and 1 < K <= self.settings.few_components:
+            scout = dataclasses.replace(self, trials=Trials(FULL, self.settings))
+        if d > self.settings.wide_columns and K > 1 and not scout.trials.layout.is_diagonal:
+            return scout.in_subspace(complete, units, layout), np.zeros(len(sample.ranges), bool)
+        found, is_plain = scout.best_of(sample, scout.cells(complete, units))
+        found, short = (
+            found.in_layout(layout),
+            np.flatnonzero(is_short_column(sample.weights, K, d)),
+        )
+        if len(short) and not layout.is_pooled:
+            better = self.on_a_short_column(sample.take(short), batch.take(found, short))
+            found = _replaced(found, len(is_plain), short, better)
+        return found, is_plain
+
     def run(self, columns: Columns) -> Statistics:
-        layout, K, settings = self.trials.layout, self.n_components, self.settings
-        sizes = sample_sizes(self.source, K, settings)
+        K, sizes = self.n_components, sample_sizes(self.source, self.n_components, self.settings)
         sample = Sample.draw(self.source, sizes, columns.wide_floor, self.rng(0))
         units = Units.of(columns.quantiles, sample)
-        if layout is SPHERICAL:  # whose own metric is the raw one
-            units = units._replace(
-                ranges=np.ones_like(units.ranges) * units.ranges.max(-1)[:, None]
-            )
-        complete, is_wide = (
-            sample.filled(units.centres),
-            units.scales.shape[-1] > settings.wide_columns,
-        )
-        if is_wide and K > 1 and not layout.is_diagonal:
-            found, is_plain = self.in_subspace(complete, units), np.zeros(len(sizes), bool)
-        else:
-            found, is_plain = self.best_of(sample, self.cells(complete, units))
-        short = np.flatnonzero(sample.weights < settings.short_column * K)
-        if len(short) and K > 1 and self.source.n_features == 1 and not layout.is_pooled:
-            better = self.on_a_short_column(sample.take(short), batch.take(found, short))
-            found = _replaced(found, len(sizes), short, better)
+        if self.trials.layout is SPHERICAL:  # whose own metric is the raw one
+            units = units._replace(ranges=np.maximum(units.ranges, units.ranges.max(-1)[:, None]))
+        found, is_plain = self.on_sample(sample, units)
         found, partial = sample.in_source_weights(found), np.flatnonzero(sizes < self.n_rows)
         if K == 1 or not len(partial):
             return found

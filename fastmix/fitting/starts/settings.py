@@ -25,8 +25,8 @@ class Settings(NamedTuple):
     many_components: int = 128
     very_many_components: int = 512
     lloyd_steps: int = 4
-    #: A single column with fewer rows than this for each component gets a second start.
-    short_column: int = 64
+    #: Up to this many tied or diagonal components are first placed with full covariances.
+    few_components: int = 32
     #: Tables with more columns than this are searched in `n_axes` principal axes.
     wide_columns: int = 40
     n_axes: int = 32
@@ -39,6 +39,8 @@ class Settings(NamedTuple):
     #: Passes after the merges: by which starts are ranked, and at most for the winner or a move.
     race_steps: int = 3
     settling_steps: int = 10
+    #: Covariances are shrunk this many times as hard as would predict best.
+    caution: float = 4.0
     #: A component of N rows is charged this many nats for each column and one more, over N.
     small_component_cost: float = 5.0
 

@@ -38,13 +38,17 @@ class Trials(NamedTuple):
 
     layout: Layout
     settings: Settings
+    weight_rows: float = 0.0  # pseudo-rows for each weight
 
     def _shrinkage(self, sample: Sample, statistics: Statistics) -> Shrinkage:
-        return estimate_shrinkage(self.layout, statistics, sample.floor)
+        strength, target = estimate_shrinkage(self.layout, statistics, sample.floor)
+        return Shrinkage(strength * self.settings.caution, target)
 
     def maximizer(self, sample: Sample, statistics: Statistics) -> Maximizer:
         family, floor = UNCONSTRAINED[self.layout], sample.floor
         prior = self._shrinkage(sample, statistics).prior(self.layout, statistics.counts.shape[-1])
+        if self.weight_rows:
+            prior = prior._replace(weight_counts=np.array([self.weight_rows]))
         if not family.is_scale_free:
             floor = floor.min(axis=-1, keepdims=True) + np.zeros_like(floor)
         guards = Safeguards(np.zeros(floor.shape[-1]), floor)
