@@ -103,9 +103,7 @@ def test_each_groups_estimator_scores_as_the_whole_does(name):
 
 @pytest.mark.parametrize("family", FAMILIES[:3])
 @pytest.mark.parametrize("d", [1, 3])
-def test_the_default_finds_each_groups_clusters_as_a_single_fit_does(family, d, request):
-    if (family, d) == ("tied", 1):
-        request.applymarker(pytest.mark.xfail(reason="One column has a single start."))
+def test_the_default_finds_each_groups_clusters_as_a_single_fit_does(family, d):
     parts, truth = tables(d=d, K=3)
     model = grouped(3, covariance_type=family).fit(parts)
     for number, (X, labels) in enumerate(zip(parts, model.predict(parts))):

@@ -108,7 +108,8 @@ def test_the_floor_follows_all_the_rows_and_their_grid(size):
     rows[:100, 1] = 0
     floor = streamed(default(), rows, size).eigenvalue_floor_
     assert floor[0] == pytest.approx(default().fit(rows).eigenvalue_floor_[0])
-    assert floor[1:].max() < 1e-14
+    assert 0 < floor[1] < rows[:, 1].var()  # which has a pile of zeros
+    assert floor[2:].max() < 1e-14
 
 
 def test_a_short_stream_is_shrunk_as_a_short_table_is():

@@ -22,6 +22,9 @@ _DEAD_FLOOR = 1e-6
 _SAMPLE_ROWS, _N_QUANTILES = 1024, 128
 # A pile is a value this many times as frequent as either of its neighbours.
 _PILE_CONTRAST = 5
+# The two floors, as multiples of the variance at which a pile is as dense as the other rows.
+# Without the first, EM hands the rows off the pile to one component, and the rest collapse onto it.
+_FINE_PILE, _WIDE_PILE = 0.5, 2.0
 
 
 class Columns(NamedTuple):
@@ -182,8 +185,10 @@ def measure_columns(source: Source) -> Columns:
     wide = np.maximum(floor, steps**2 / 4 * (is_grid & ~is_dead))
     is_tied = (quantiles[..., _PILE_CONTRAST:] == quantiles[..., :-_PILE_CONTRAST]).any(axis=-1)
     if (is_tied := is_tied & ~is_dead).any():
-        widths = _pile_widths(quantiles[is_tied], variances[is_tied])
-        wide[is_tied] = np.maximum(wide[is_tied], widths**2 / (2 * math.pi))
+        piles = _pile_widths(quantiles[is_tied], variances[is_tied]) ** 2 / (2 * math.pi)
+        wide[is_tied] = np.maximum(wide[is_tied], _WIDE_PILE * piles)
+        if wide.shape[-1] > 1:  # in one column alone, a pile is a cluster of equal rows
+            floor[is_tied] = np.maximum(floor[is_tied], _FINE_PILE * piles)
     if sample.errors is not None:  # an error keeps a component off a single value, as a floor does
         seen = np.where(np.isnan(sample.X), np.inf, error_variances(sample.errors))
         floor = np.maximum(least, floor - seen.min(axis=0))

@@ -21,6 +21,8 @@ _COSTLY_WORK = 2e7
 HEAVY_WORK = 2.5e8
 # From this much, a fit stops within its statistical error, up to this many nats a row and column.
 _EXPENSIVE_WORK, _MOST_PER_COLUMN = 5e9, 0.002
+# With fewer values than this for each parameter, steps only fit noise, so the bound is higher.
+_FEW_VALUES, _MOST_IF_OVERFITTED = 10, 0.02
 
 
 class Rule(Protocol):
@@ -119,7 +121,9 @@ def insignificant_gain(mixture: Mixture, n_rows: Array | float) -> float:
     """Half the p / 2n nats per row that estimating p parameters loses on new rows (Akaike)."""
     K, d = mixture.means.shape[-2:]
     n_parameters = mixture.family.n_parameters(K, d) + K * d + K - 1
-    return float(min(n_parameters / (4 * n_rows), _MOST_PER_COLUMN * d))
+    is_overfitted = _FEW_VALUES * n_parameters > n_rows * d
+    most = _MOST_IF_OVERFITTED if is_overfitted else _MOST_PER_COLUMN
+    return float(min(n_parameters / (4 * n_rows), most * d))
 
 
 def forgone_gain(source: Source, mixture: Mixture) -> float:
