@@ -10,7 +10,7 @@ from fastmix import BayesianGaussianMixture, GaussianMixture, Mixture, Statistic
 from fastmix.data import InMemory
 from fastmix.fitting.loop import Fit, MaximumLikelihood
 from fastmix.fitting.loop.moves import improve_by_moves
-from fastmix.fitting.loop.stopping import auto_rule
+from fastmix.fitting.loop.stopping import LittleLeft, auto_rule
 from fastmix.kernels import Engine, Rows
 from fastmix.kernels.shortlists import LEAST_RESPONSIBILITY, ShortLists
 from fastmix.model.expectation import expect
@@ -189,9 +189,16 @@ def test_only_expensive_passes_stop_within_the_statistical_error():
         weights = np.full(n_components, 1 / n_components)
         return auto_rule(learner, Mixture(weights, X[:n_components], weights, "spherical"))
 
-    assert rule(16) == (1e-3, 32)
-    assert rule(360) == (pytest.approx((360 * 22 - 1) / 400_000), 30)
-    assert rule(4000) == (0.002 * 20, 30)
+    assert rule(16) == (1e-3, 32, 1)
+    assert rule(360) == (pytest.approx((360 * 22 - 1) / 400_000), 30, 3)
+    assert rule(4000) == (0.002 * 20, 30, 3)
+
+
+def test_one_poor_step_does_not_end_an_expensive_fit():
+    rising = list(np.cumsum([0.0, *[2e-3] * 10, 1e-5]))
+    assert LittleLeft(1e-3).is_met(rising)
+    assert not LittleLeft(1e-3, least_window=3).is_met(rising)
+    assert LittleLeft(1e-3, least_window=3).is_met([*rising, rising[-1] + 1e-6, rising[-1] + 2e-6])
 
 
 def test_moves_end_when_one_gains_too_little():

@@ -63,6 +63,8 @@ class LittleLeft(NamedTuple):
 
     tol: Array | float  # one, or one for each problem
     horizon: int = 30
+    #: Under a loose ``tol``, one extrapolation that nearly overshot must not pass for the end.
+    least_window: int = 1
 
     @property
     def never_stops(self) -> bool:
@@ -80,7 +82,7 @@ class LittleLeft(NamedTuple):
             # EM only rises, so if there is no new best, only rounding or a ridge still moves it.
             is_stalled = np.max(history[-4:], axis=0) <= np.fmax.reduce(history[1:-4])
             is_met = is_met | (is_stalled & (change < 0))
-        window = max(len(history) // 8, 1)
+        window = max(len(history) // 8, min(self.least_window, (len(history) - 1) // 2))
         recent, earlier = (
             last - history[-1 - window],
             history[-1 - window] - history[-1 - 2 * window],
@@ -143,7 +145,9 @@ def auto_rule(learner: Learner, start: Mixture) -> LittleLeft:
     if source.summary.top_error:  # errors flatten the likelihood, so that small gains matter
         return LittleLeft(_negligible(source) * learner.objective_scale, max(30, 2 * n_components))
     tol, horizon = auto_tolerance(source, layout, n_components), 2 * n_components
+    least_window = 1
     if forgone := forgone_gain(source, start):
+        least_window = 3 if forgone > tol else 1
         tol = np.maximum(tol, forgone)
         horizon = round(horizon * (1 - expense(source, layout, n_components)))
-    return LittleLeft(tol * learner.objective_scale, max(30, horizon))
+    return LittleLeft(tol * learner.objective_scale, max(30, horizon), least_window)
