@@ -35,7 +35,7 @@ _NDIMS = 3, 1, 1, 2, 1, 1
 
 
 class Prior(NamedTuple):
-    """What each component gains. An axis of length 1 serves them all.
+    """The pseudo-statistics of each component. An axis of length 1 broadcasts over components.
 
     Any field may also have a leading axis of problems.
     """

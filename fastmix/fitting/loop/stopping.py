@@ -11,7 +11,7 @@ from ...kernels import Array, Layout, any_set
 from ...model import Mixture, batch
 from .learner import Learner
 
-# In nats per row: what may be left on large data, and on the smallest.
+# Tolerances on the remaining gain, in nats per row: for large data, and for the smallest.
 _LOOSEST, _SMALL_DATA = 1e-3, 1e-4
 # A gain of this many nats over all rows has no statistical meaning.
 _NEGLIGIBLE_TOTAL = 0.05
@@ -58,7 +58,7 @@ class LittleLeft(NamedTuple):
 
     Gains over two windows of iterations are extrapolated as a geometric series. Gains that are not
     shrinking mark a plateau or a saddle, however small they are. And since a slow mode can hide
-    behind a fast one, the present pace must itself be too slow to matter within ``horizon`` steps.
+    behind a fast one, the present rate must itself be too slow to matter within ``horizon`` steps.
     """
 
     tol: Array | float  # one, or one for each problem

@@ -20,7 +20,7 @@ from ...model.validation import check_model_size
 from ..floor import Columns
 from ..loop import restarts
 from ..loop.stopping import auto_tolerance
-from ..starts.search import sample_with_tail
+from ..starts.search import sample_with_rare_rows
 from . import criteria
 from .candidates import Candidate, Pool
 
@@ -103,7 +103,7 @@ class Selection:
         self._check_any(self.feasible)
         n_rows, largest = _sample_size(self.source, self.feasible), self.feasible[-1].n_components
         problem = self.source, freest_family(self.feasible).layout, largest
-        sample = sample_with_tail(*problem, self.columns, n_rows, self.rng)
+        sample = sample_with_rare_rows(*problem, self.columns, n_rows, self.rng)
         self.pool = Pool(sample, n_rows, self.source.summary, self.columns, self.options, self.rng)
 
     def run(self) -> Candidate:

@@ -14,7 +14,7 @@ from ...model import Mixture, Statistics, batch
 from ...model.splitting import joined, split_off
 from ..loop import Fit, LastChange, MaximumLikelihood, Trace, em
 from ..loop.stopping import expense, insignificant_gain, is_heavy
-from .sample import Sample, find_tail
+from .sample import Sample, find_rare_rows
 from .settings import Settings
 from .trials import Trials
 
@@ -37,7 +37,7 @@ def is_large(source: Source, layout: Layout, n_components: int, settings: Settin
 def _round_rows(
     source: Source, trials: Trials, statistics: Statistics, floor: Array, rng: np.random.Generator
 ) -> Sample:
-    """A large sample and its tail, or rows in memory as they are, if that spares a large copy."""
+    """A large sample plus rare rows, or all the rows in place, if that avoids a large copy."""
     settings, K, summary = trials.settings, statistics.counts.shape[-1], source.summary
     wanted, most = K * settings.round_rows, settings.most_values // source.n_features
     rows = source.rows
@@ -45,10 +45,10 @@ def _round_rows(
         return Sample.of_all(source, floor)
     size = max(min(wanted, most), 2 * K * settings.least_round_rows)
     sample = Sample.draw(source, np.array([size]), floor, rng)
-    if size >= summary.n_rows or not settings.tail_rows:
+    if size >= summary.n_rows or not settings.rare_rows:
         return sample
     density = trials.fitted(sample, sample.from_source_weights(statistics)).density
-    return sample.joined(find_tail(source, sample, density, settings.tail_rows))
+    return sample.joined(find_rare_rows(source, sample, density, settings.rare_rows))
 
 
 def _run(trials: Trials, sample: Sample, statistics: Statistics) -> Fit[Mixture]:

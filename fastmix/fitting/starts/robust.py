@@ -29,14 +29,14 @@ from .trials import Trials
 Extend = Callable[[Mixture], Mixture]
 
 # The shares of the weight that are left out of the searches. With wider steps, one share can leave
-# debris in while the next already takes a small group out.
+# outliers in while the next already takes a small group out.
 _TRIMMED = np.array([0.02, 0.06, 0.18, 0.5])
 # A group needs about this many rows in the sample for its place to count as dense.
 _NEIGHBOURS = 10
 _PILOT_STEPS = 30
 # Beyond this many columns a tree finds neighbours more slowly than matrix products do.
 _TREE_COLUMNS = 4
-_SEARCH = SETTINGS._replace(least_share=1.0, tail_rows=0)
+_SEARCH = SETTINGS._replace(least_share=1.0, rare_rows=0)
 
 
 def _scales(columns: Columns) -> Array:

@@ -1,4 +1,4 @@
-"""The rows on which the search works. It always holds a batch of problems, if only of one."""
+"""The sample on which the default start works. It is always a batch of problems, if only of one."""
 
 import dataclasses
 import functools
@@ -113,18 +113,18 @@ class Sample:
         """Reduce a value for each row, in the order of `numbering`, to one for each problem."""
         return np.asarray(operation.reduceat(values, consecutive_ranges(self.sizes)[:, 0]))
 
-    def joined(self, tail: "Tail") -> "Sample":
-        if not len(tail.X):
+    def joined(self, rare: "RareRows") -> "Sample":
+        if not len(rare.X):
             return self
         problems, places = self.numbering()
-        problems, own = np.append(problems, tail.problems), self.rows.take(places)
-        weights = np.append(own.weights_or_ones, tail.weights / self.row_weights[tail.problems])
-        rows = own.replace(np.concatenate([own.X, tail.X]), sample_weight=weights)
+        problems, own = np.append(problems, rare.problems), self.rows.take(places)
+        weights = np.append(own.weights_or_ones, rare.weights / self.row_weights[rare.problems])
+        rows = own.replace(np.concatenate([own.X, rare.X]), sample_weight=weights)
         return self.with_rows(rows.take(problems.argsort(kind="stable")), np.bincount(problems))
 
 
-class Tail(NamedTuple):
-    """Rows that a fit explains worse than any of its sample, with their own weights."""
+class RareRows(NamedTuple):
+    """Rows of lower density under a fit than any row of its sample, with their own weights."""
 
     problems: Array
     log_densities: Array
@@ -132,31 +132,33 @@ class Tail(NamedTuple):
     weights: Array
 
     @classmethod
-    def empty(cls, d: int) -> "Tail":
+    def empty(cls, d: int) -> "RareRows":
         return cls(np.empty(0, np.intp), np.empty(0), np.empty((0, d)), np.empty(0))
 
-    def of_problems(self, problems: Array) -> "Tail":
+    def of_problems(self, problems: Array) -> "RareRows":
         """The rows of these problems, given in rising order, which are numbered anew."""
         kept = batch.take(self, np.isin(self.problems, problems))
         return kept._replace(problems=np.searchsorted(problems, kept.problems))
 
-    def deepest(self, most: int) -> "Tail":
+    def least_likely(self, most: int) -> "RareRows":
         order = np.lexsort([self.log_densities, self.problems])
         return batch.take(self, order[places_in_runs(np.bincount(self.problems))[1] < most])
 
 
 @dataclasses.dataclass(frozen=True)
-class _Deepest:
-    """A tail that adds across batches of rows, and stays small."""
+class _LeastLikely:
+    """Rare rows that add across batches, of which only the ``most`` least likely are kept."""
 
-    tail: Tail
+    rare: RareRows
     most: int
 
-    def __add__(self, other: "_Deepest") -> "_Deepest":
-        return _Deepest(batch.concatenate([self.tail, other.tail]).deepest(self.most), self.most)
+    def __add__(self, other: "_LeastLikely") -> "_LeastLikely":
+        return _LeastLikely(
+            batch.concatenate([self.rare, other.rare]).least_likely(self.most), self.most
+        )
 
 
-def _part_of_tail(density: Density, edges: Array, engine: Engine, rows: Rows) -> Tail:
+def _rare_in_slice(density: Density, edges: Array, engine: Engine, rows: Rows) -> RareRows:
     log_densities = per_row(engine, density, goals.LogProb(), rows)
     ranges = np.array([[0, len(rows.X)]]) if rows.ranges is None else rows.ranges
     sizes = np.diff(ranges)[:, 0]
@@ -164,18 +166,22 @@ def _part_of_tail(density: Density, edges: Array, engine: Engine, rows: Rows) ->
     problems = np.searchsorted(ends, found, side="right")
     places = found + (ranges[:, 1] - ends)[problems]
     weights = np.ones(len(places)) if rows.weights is None else rows.weights[places]
-    tail = Tail(problems, log_densities[found], rows.X[places].astype(np.float64), weights)
-    return batch.take(tail, weights > 0)
+    rare = RareRows(problems, log_densities[found], rows.X[places].astype(np.float64), weights)
+    return batch.take(rare, weights > 0)
 
 
-def _batch_tail(density: Density, edges: Array, most: int, engine: Engine, rows: Rows) -> _Deepest:
+def _rare_in_batch(
+    density: Density, edges: Array, most: int, engine: Engine, rows: Rows
+) -> _LeastLikely:
     parts = map(rows.take, slices(rows.X)) if rows.ranges is None else [rows]
-    tails = (_part_of_tail(density, edges, engine, part).deepest(most) for part in parts)
-    return functools.reduce(_Deepest.__add__, (_Deepest(tail, most) for tail in tails))
+    found = (_rare_in_slice(density, edges, engine, part).least_likely(most) for part in parts)
+    return functools.reduce(_LeastLikely.__add__, (_LeastLikely(rare, most) for rare in found))
 
 
-def find_tail(source: Source, sample: Sample, density: Density, most: int) -> Tail:
+def find_rare_rows(source: Source, sample: Sample, density: Density, most: int) -> RareRows:
     """Up to ``most`` rows of each problem, from one pass over all of its rows."""
     lowest = sample.reduce(np.minimum, sample.log_densities(density))
     edges = lowest - 1e-3 * (1 + np.abs(lowest))  # so that rounding cannot bring that row in again
-    return source.reduce(functools.partial(_batch_tail, density, edges, most, source.engine)).tail
+    return source.reduce(
+        functools.partial(_rare_in_batch, density, edges, most, source.engine)
+    ).rare

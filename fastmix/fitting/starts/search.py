@@ -26,7 +26,7 @@ from . import subspace
 from .growth import Depths, grown, split_in_width
 from .partitions import Units, partitions
 from .reallocation import is_large, reallocated
-from .sample import Sample, Tail, find_tail
+from .sample import RareRows, Sample, find_rare_rows
 from .settings import SETTINGS, Metric, Settings
 from .trials import Trial, Trials
 
@@ -157,7 +157,7 @@ class _Search:
             )
             gains = new.merit - old.merit
             best = _replaced(best, len(chances), active, batch.where(gains > 0, new, old))
-            # Coming back to the same optimum says more than landing on a worse one.
+            # Returning to the same optimum is better evidence for it than finding a worse one.
             chances[active] -= (gains < _GAIN) * (1 + (np.abs(gains) < _SAME))
             rows_left[active] -= new.n_passes * some.sizes
         return best
@@ -168,7 +168,7 @@ class _Search:
         return dataclasses.replace(self, source=self.source.for_problems(problems))
 
     def with_rare_clusters(self, sample: Sample, statistics: Statistics) -> Statistics:
-        """Try components on the outliers of a sample that its tail has joined."""
+        """Try components on the outliers of a sample to which the rare rows were added."""
         mixture = self.trials.fitted(sample, statistics)
         chosen = np.flatnonzero(Depths.under(mixture, sample).deepest > 0)
         if not len(chosen):
@@ -203,17 +203,17 @@ class _Search:
 
     def beyond(self, sample: Sample, statistics: Statistics, is_plain: Array) -> Statistics:
         """Go on from a sample of the rows. The statistics are in the source's weights."""
-        n_problems, tail = len(self.n_rows), Tail.empty(self.source.n_features)
-        if self.n_extra and self.settings.tail_rows:
+        n_problems, rare = len(self.n_rows), RareRows.empty(self.source.n_features)
+        if self.n_extra and self.settings.rare_rows:
             own = sample.from_source_weights(statistics)
             density = self.trials.fitted(sample, own).density
-            tail = find_tail(self.source, sample, density, self.settings.tail_rows)
-            statistics = sample.in_source_weights(self.with_rare_clusters(sample.joined(tail), own))
+            rare = find_rare_rows(self.source, sample, density, self.settings.rare_rows)
+            statistics = sample.in_source_weights(self.with_rare_clusters(sample.joined(rare), own))
         is_first = np.ones(n_problems, bool)
         for sizes in self._level_sizes(np.where(is_plain, self.n_rows, sample.sizes)):
             part = self.for_problems(some := np.flatnonzero(sizes))
             level = Sample.draw(part.source, sizes[some], sample.floor[some], self.rng(4))
-            level = level.joined(tail.of_problems(some))
+            level = level.joined(rare.of_problems(some))
             start = level.from_source_weights(batch.take(statistics, some))
             found = level.in_source_weights(part.refined(level, start, is_first[some]))
             statistics, is_first[some] = _replaced(statistics, n_problems, some, found), False
@@ -254,7 +254,7 @@ class _Search:
         return _replaced(found, len(sizes), partial, more)
 
 
-def sample_with_tail(
+def sample_with_rare_rows(
     source: Source,
     layout: Layout,
     n_components: int,
@@ -268,7 +268,7 @@ def sample_with_tail(
         hasty = SETTINGS._replace(patience=0)
         found = search(sample.source, layout, n_components, columns, rng, hasty)
         density = Trials(layout, SETTINGS).fitted(sample, batch.take(found, None)).density
-        sample = sample.joined(find_tail(source, sample, density, SETTINGS.tail_rows))
+        sample = sample.joined(find_rare_rows(source, sample, density, SETTINGS.rare_rows))
     weights = sample.rows.weights_or_ones * sample.row_weights
     return InMemory(sample.rows.replace(sample_weight=weights), source.engine)
 

@@ -1,4 +1,4 @@
-"""Every tunable of the search, so that switching one off is a change of one field."""
+"""Every tunable of the default start, so that switching one off is a change of one field."""
 
 from typing import Literal, NamedTuple
 
@@ -18,7 +18,7 @@ class Settings(NamedTuple):
     #: Samples are copies, so this bounds the memory that the search needs.
     most_values: int = 1_500_000
     #: Rows that the first fit explains worst, which join the sample so that rare clusters show.
-    tail_rows: int = 256
+    rare_rows: int = 256
 
     metrics: tuple[Metric, ...] = ("within", "range", "flat_columns", "flat_direction")
     #: With more components than this there is one start, and with more than that, no surplus.

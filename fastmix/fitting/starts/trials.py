@@ -58,7 +58,7 @@ class Trials(NamedTuple):
         return self.maximizer(sample, statistics)(statistics)
 
     def _merit(self, sample: Sample, statistics: Statistics) -> Array:
-        """The log-likelihood, less what components of a few rows can gain by luck."""
+        """The log-likelihood, less a charge for the overfitting of components with few rows."""
         n_rows = statistics.counts * np.maximum(sample.row_weights, 1)[:, None]
         cost = self.settings.small_component_cost * (statistics.means.shape[-1] + 1)
         charges = cost * statistics.counts / np.maximum(n_rows, 1) ** 2
