@@ -40,6 +40,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceW
 
 VERSION_1 = Path(__file__).parent / "data" / "format_1"
 IN_FIRST_RELEASE = sorted({file.stem for file in VERSION_1.glob("*.npz")} - {"predictions"})
+STORED = sorted(f for f in VERSION_1.parent.glob("format_*/*.npz") if f.stem != "predictions")
 ESTIMATORS = [name for name, kind in KINDS.items() if not issubclass(kind.cls, Mixture)]
 PICKLES = VERSION_1.with_name("pickles_0.1.0")
 
@@ -92,11 +93,11 @@ def test_a_loaded_model_is_the_same_and_predicts_the_same_bits(name, path):
     assert_array_equal(predictions(loaded), predictions(model), strict=True)
 
 
-@pytest.mark.parametrize("name", IN_FIRST_RELEASE)
-def test_files_of_version_1_still_load(name):
-    model = load(VERSION_1 / f"{name}.npz")
+@pytest.mark.parametrize("file", STORED, ids=lambda file: f"{file.parent.name}-{file.stem}")
+def test_files_of_every_version_still_load(file):
+    model, name = load(file), file.stem
     assert type(model) is KINDS[name].cls
-    with np.load(VERSION_1 / "predictions.npz") as expected:
+    with np.load(file.with_name("predictions.npz")) as expected:
         assert_allclose(predictions(model), expected[name], rtol=1e-10)
 
 
@@ -241,8 +242,8 @@ def rewritten(name, path, text=("", ""), **arrays):
 
 
 def test_a_newer_file_says_so(path):
-    with pytest.raises(ValueError, match="version 2, which is newer"):
-        load(rewritten("Mixture", path, ('"version": 1', '"version": 2')))
+    with pytest.raises(ValueError, match="version 3, which is newer"):
+        load(rewritten("Mixture", path, ('"version": 1', '"version": 3')))
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from numpy.lib import format as npy
 
 from ..kernels import Array
 
-FORMAT, VERSION = "fastmix", 1
+FORMAT, VERSION = "fastmix", 2
 _ZIP_MAGIC = b"PK\x03\x04"
 # `save` does not compress. A file that another tool did may unpack to this many times its size.
 _MOST_EXPANSION = 100
