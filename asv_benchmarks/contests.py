@@ -23,6 +23,7 @@ from benchmarks.common.sweeping import CONTESTS, Contest
 from sklearn import mixture
 
 import fastmix
+import fastmix.compat
 
 ALL_FAMILIES = (*FAMILIES, *CODES, "fixed_shape")
 ROWS = (1, 100, 10_000, 50_000, 5_000_000)
@@ -148,6 +149,36 @@ def default_fit(problem):
     return lambda: ours.fit(problem.X), problem.their_fit
 
 
+def _whole_fits(problem, ours, theirs):
+    options = {"covariance_type": problem.their_family, "random_state": 0}
+    models = [cls(n_components=problem.point.k, **options) for cls in (ours, theirs)]
+    return [functools.partial(model.fit, problem.X) for model in models]
+
+
+@contest(passes=40)
+def compat_fit(problem):
+    return _whole_fits(problem, fastmix.compat.GaussianMixture, mixture.GaussianMixture)
+
+
+@contest(passes=100)
+def bayesian_fit(problem):
+    return _whole_fits(problem, fastmix.BayesianGaussianMixture, mixture.BayesianGaussianMixture)
+
+
+@contest(passes=40, has_stand_in=True)
+def errors_fit(problem):
+    ours = fastmix.GaussianMixture(problem.point.k, random_state=0, **problem.options)
+    errors = np.random.default_rng(0).uniform(0, 0.1, (problem.point.n, problem.point.d))
+    return lambda: ours.fit(problem.X, error_covariances=errors), problem.their_fit
+
+
+@contest(passes=40, has_stand_in=True, min_width=9)
+def low_rank_fit(problem):
+    options = {"covariance_type": "low_rank", "n_factors": 4, "n_jobs": problem.options["n_jobs"]}
+    ours = fastmix.GaussianMixture(problem.point.k, random_state=0, **options)
+    return lambda: ours.fit(problem.X), problem.their_fit
+
+
 @contest(passes=100)
 def search(problem):
     point, X = problem.point, problem.X
@@ -179,6 +210,12 @@ def condition(problem):
     ours, columns = problem.models[0].mixture_, list(range(problem.point.d // 2))
     values = problem.clean[0, columns]
     return lambda: ours.condition(columns, values), problem.method("sample", 1)[1]
+
+
+@contest(has_stand_in=True, reads_rows=False)
+def quantile(problem):
+    ours = problem.models[0].mixture_
+    return lambda: ours.quantile([0.05, 0.5, 0.95]), problem.method("sample", 1000)[1]
 
 
 @contest(has_stand_in=True)

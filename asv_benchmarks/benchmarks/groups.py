@@ -8,7 +8,7 @@ from threadpoolctl import threadpool_limits
 
 import fastmix
 
-from .common import CheckedFit, best_of, by_profile, measured, needs, timed, unit
+from .common import CheckedFit, best_of, by_profile, contest, measured, needs, timed, unit
 
 N_GROUPS = by_profile(8, 5000)
 # scikit-learn's loop runs on this many of the groups, and its time is scaled up.
@@ -138,3 +138,22 @@ class Adapted(CheckedFit):
                 fastmix.GaussianMixture(self.K, random_state=0).fit(self.X[:200]).mixture_
             )
         self.model.fit(self.X)
+
+
+@contest(passes=40, goal=lambda point: 10 if point.n >= 50_000 and point.d <= 3 else 1)
+def grouped_fit(problem):
+    """Groups of about a thousand rows."""
+    n, K = problem.point.n, problem.point.k
+    n_groups = max(n // max(1000, 4 * K), 1)
+    ours = fastmix.GroupedMixture(fastmix.GaussianMixture(K, random_state=0, **problem.options))
+    theirs = sklearn.mixture.GaussianMixture(K, covariance_type=problem.their_family)
+    groups, tables = np.arange(n) % n_groups, [problem.clean[g::n_groups] for g in range(n_groups)]
+    return lambda: ours.fit(problem.X, groups=groups), lambda: list(map(theirs.fit, tables))
+
+
+@contest(passes=40, has_stand_in=True)
+def adapted_fit(problem):
+    ours = fastmix.GaussianMixture(
+        problem.point.k, prior=problem.models[0].mixture_, **problem.options
+    )
+    return lambda: ours.fit(problem.X), problem.their_fit
