@@ -84,8 +84,8 @@ class _Search:
         metrics = self.settings.metrics
         if d == 1 or not 1 < self.n_components <= self.settings.many_components:
             return metrics[:1]
-        is_diagonal = self.trials.layout.is_diagonal
-        return tuple(m for m in metrics if not (is_diagonal and m == "flat_direction"))
+        has_direction = not self.trials.layout.is_diagonal and d <= self.settings.direction_columns
+        return tuple(m for m in metrics if has_direction or m != "flat_direction")
 
     def cells(self, complete: Sample, units: Units) -> Statistics:
         K, d = self.n_components, complete.floor.shape[-1]

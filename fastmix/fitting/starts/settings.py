@@ -24,6 +24,8 @@ class Settings(NamedTuple):
     #: With more components than this there is one start, and with more than that, no surplus.
     many_components: int = 128
     very_many_components: int = 512
+    #: With more columns than this, a sample cannot show the flattest direction.
+    direction_columns: int = 10
     lloyd_steps: int = 4
     #: Up to this many tied or diagonal components are first placed with full covariances.
     few_components: int = 32
@@ -39,8 +41,6 @@ class Settings(NamedTuple):
     #: Passes after the merges: by which starts are ranked, and at most for the winner or a move.
     race_steps: int = 3
     settling_steps: int = 10
-    #: Covariances are shrunk this many times as hard as would predict best.
-    caution: float = 4.0
     #: A component of N rows is charged this many nats for each column and one more, over N.
     small_component_cost: float = 5.0
 

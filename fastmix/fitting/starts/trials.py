@@ -41,8 +41,7 @@ class Trials(NamedTuple):
     weight_rows: float = 0.0  # pseudo-rows for each weight
 
     def _shrinkage(self, sample: Sample, statistics: Statistics) -> Shrinkage:
-        strength, target = estimate_shrinkage(self.layout, statistics, sample.floor)
-        return Shrinkage(strength * self.settings.caution, target)
+        return estimate_shrinkage(self.layout, statistics, sample.floor)
 
     def maximizer(self, sample: Sample, statistics: Statistics) -> Maximizer:
         family, floor = UNCONSTRAINED[self.layout], sample.floor
