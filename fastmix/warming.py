@@ -37,6 +37,7 @@ from .kernels import (
     goals,
     workspace,
 )
+from .kernels.momentum import WhitenedStep, push_counts
 from .kernels.recipe import Assignment, Recipe
 from .kernels.records import Precision
 from .kernels.shortlists import LEAST_COMPONENTS, ShortLists
@@ -82,6 +83,12 @@ def _compile_short_lists(layout: Layout, X: Array) -> None:
         lists = ShortLists()
         engine._replace(lists=lists).run(Rows(X), density, goals.SumMoments())
         lists.advance()
+
+
+def _compile_momentum() -> None:
+    """The small fits here end before their first extrapolation."""
+    step = WhitenedStep(np.zeros(1), np.zeros((1, 1)), np.zeros((1, 1, 1)))
+    push_counts(np.ones(1), step, np.ones(()))
 
 
 def _clusters(d: int, dtype: DTypeLike) -> Array:
@@ -178,6 +185,7 @@ def warmup(
     widths: Any = [n_features] if isinstance(n_features, Integral) else n_features
     families = SKLEARN_FAMILIES if covariance_types is None else covariance_types
     dtypes = list(dtypes)
+    _compile_momentum()
     for d, dtype, family in itertools.product(
         widths, dtypes, [families] if isinstance(families, str) else families
     ):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..data.summary import Summary
-from ..kernels import SPHERICAL, Array, Covariances, Layout
+from ..kernels import SPHERICAL, Array, Covariances, Layout, any_set
 from ..model import Statistics
 from ..model.families import UNCONSTRAINED, Family
 from ..model.maximization import find_empty
@@ -56,6 +56,8 @@ def has_plenty_of_rows(family: Family, counts: Array, d: int) -> Array:
 def _raised_scatter(statistics: Statistics, floor: Array) -> Array:
     layout = statistics.layout
     least = layout.sizes(statistics.counts)[..., 0] * floor[..., None, :]
+    if not any_set(least > statistics.diagonals):
+        return statistics.matrices
     return statistics.matrices + layout.from_diagonals(np.maximum(least - statistics.diagonals, 0))
 
 
@@ -77,24 +79,28 @@ def _left_out_deviance(counts: Array, values: Array, raised: Array, strengths: A
     ``values`` (K, blocks, width) are the eigenvalues of each independent block of the scatter,
     relative to the target. The part that was only ``raised`` to the floor gives no row leverage.
     """
-    m, N = strengths[:, None, None, None], np.maximum(counts - 1, 1e-9)[..., None, :, None, None]
+    m, N = strengths[:, None, None], np.maximum(counts - 1, 1e-9)[..., None, :, None]
     values, raised = values[..., None, :, :, :], raised[..., None, :, :, :]
-    shares, of_floor = values / (values + m), raised / (raised + m)
-    leverages = np.clip((shares - of_floor).sum(axis=-1, keepdims=True) / N, 0, 1 - 1e-6)
-    unevenness = (shares**2 - of_floor**2).sum(axis=-1, keepdims=True) / N**2
-    distances = (N + m) * (leverages + unevenness) / (1 - leverages)
-    log_dets = np.log((values + m) / (N + m)).sum(axis=-1, keepdims=True) + np.log1p(-leverages)
-    return np.asarray((N * (N > 1) * (log_dets + distances)).sum(axis=(-3, -2, -1)))
+    shrunk, sizes = values + m[..., None], N + m
+    shares = values / shrunk
+    squares = shares * shares
+    if any_set(raised > 0):
+        of_floor = raised / (raised + m[..., None])
+        shares, squares = shares - of_floor, squares - of_floor**2
+    leverages = (shares.sum(axis=-1) / N).clip(0, 1 - 1e-6)
+    distances = sizes * (leverages + squares.sum(axis=-1) / (N * N)) / (1 - leverages)
+    log_dets = np.log(shrunk / sizes[..., None]).sum(axis=-1) + np.log1p(-leverages)
+    return np.asarray((N * (N > 1) * (log_dets + distances)).sum(axis=(-2, -1)))
 
 
 def _pooled_strength(
-    layout: Layout, statistics: Statistics, floor: Array, target: Covariances
+    layout: Layout, statistics: Statistics, scatter: Array, target: Covariances
 ) -> Array:
-    """The rows that the pooled covariance is worth to each component."""
-    counts, scatter, unit = statistics.counts, _raised_scatter(statistics, floor), 1
+    """The rows that the pooled covariance is worth to each component, given the raised scatter."""
+    counts, unit = statistics.counts, 1
     whitened, own = layout.whiten_matrices(target.factors, scatter), statistics.layout
     raised = (own.diagonals(scatter) - statistics.diagonals) / own.diagonals(target.matrices)
-    if layout.is_diagonal:
+    if whitened.shape[-2] == 1:  # diagonal, if only for want of a second column
         values, raised = whitened[..., 0, :, None], raised[..., None]
     else:
         values, raised = np.linalg.eigvalsh(whitened)[..., None, :], raised[..., None, :]
@@ -110,11 +116,11 @@ def _pooled_strength(
     return np.asarray(_STRENGTHS[best] / unit)
 
 
-def _target(layout: Layout, statistics: Statistics, floor: Array) -> tuple[Covariances, Array]:
+def _target(layout: Layout, counts: Array, scatter: Array) -> tuple[Covariances, Array]:
     """The target, and the rows that the diagonal is worth to the pooled covariance."""
-    (K, d), n_rows = statistics.means.shape[-2:], statistics.counts.sum(axis=-1)
-    pooled = _raised_scatter(statistics, floor).sum(axis=-3, keepdims=True)
-    pooled, strength = pooled / n_rows[..., None, None, None], np.zeros(n_rows.shape)
+    K, d, n_rows = counts.shape[-1], scatter.shape[-1], counts.sum(axis=-1)
+    pooled = scatter.sum(axis=-3, keepdims=True) / n_rows[..., None, None, None]
+    strength = np.zeros(n_rows.shape)
     if layout is SPHERICAL:
         pooled = pooled.mean(axis=-1, keepdims=True).repeat(d, axis=-1)
     elif not layout.is_diagonal and d > 1:
@@ -127,9 +133,10 @@ def _target(layout: Layout, statistics: Statistics, floor: Array) -> tuple[Covar
 
 def estimate_shrinkage(layout: Layout, statistics: Statistics, floor: Array) -> Shrinkage:
     """The strength and the target, from statistics whose counts are rows."""
-    target, strength = _target(layout, statistics, floor)
+    scatter = _raised_scatter(statistics, floor)
+    target, strength = _target(layout, statistics.counts, scatter)
     if not layout.is_pooled:
-        strength = _pooled_strength(layout, statistics, floor, target)
+        strength = _pooled_strength(layout, statistics, scatter, target)
     return Shrinkage(strength, target)
 
 
@@ -162,7 +169,8 @@ def shrinkage_prior(
             return np.zeros(n_rows.shape), None
         chosen = estimate_shrinkage(family.layout, found, floor())
     else:
-        chosen = Shrinkage(np.asarray(strength), _target(family.layout, found, floor())[0])
+        target, _ = _target(family.layout, found.counts, _raised_scatter(found, floor()))
+        chosen = Shrinkage(np.asarray(strength), target)
     chosen = chosen._replace(strength=np.where(is_plain, 0.0, chosen.strength))
     row_weight = summary.total_weight / n_rows
     prior = chosen.prior(family.layout, shares.shape[-1], row_weight)

@@ -87,7 +87,12 @@ def new_update(
     )
     flat, d = result, shape[-1]
     if counts.ndim > 1:
-        flat = Covariances._make(part.reshape(-1, *part.shape[2:]) for part in result)
+        flat = Covariances(
+            result.matrices.reshape(-1, d, d),
+            result.factors.reshape(-1, d, d),
+            result.log_dets.ravel(),
+            result.status.ravel(),
+        )
         counts, scatter = counts.ravel(), scatter.reshape(-1, d, d)
     guards = Safeguards(
         np.array(ridge, float, order="C", ndmin=2), np.array(floor, float, order="C", ndmin=2)

@@ -126,7 +126,10 @@ class _Full(Layout):
         return matrices.diagonal(0, -2, -1)
 
     def from_diagonals(self, diagonals: Array) -> Array:
-        return diagonals[..., None] * np.eye(diagonals.shape[-1])
+        d = diagonals.shape[-1]
+        matrices = np.zeros((*diagonals.shape[:-1], d * d))
+        matrices[..., :: d + 1] = diagonals
+        return matrices.reshape(*diagonals.shape, d)
 
     def from_full(self, matrices: Array) -> Array:
         return matrices

@@ -10,6 +10,7 @@ from ..kernels import Array, all_set, any_set
 from .errors import DegenerateError
 
 T = TypeVar("T")
+_ARRAYS = np.ndarray, np.generic
 
 
 class cached(Generic[T]):
@@ -49,7 +50,7 @@ def map_arrays(function: Callable[..., Array], first: T, *others: T) -> T:
     """Apply ``function`` to corresponding arrays of like values, tuples or dicts, at any depth."""
     value: Any = first
     parts: tuple[Any, ...] = (first, *others)
-    if isinstance(value, np.ndarray | np.generic):
+    if isinstance(value, _ARRAYS):
         value = function(*parts)
     elif isinstance(value, Value):
         fields = {name: getattr(value, name) for name in value._shared}

@@ -9,15 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ...kernels import Array
+from ...kernels.momentum import REACH, WhitenedStep, push_counts
 from ...model import Mixture, Statistics
 from ...model.extension import Extension
 
-# The longest extrapolation of a component in the Fisher metric, which also keeps it definite.
-_REACH = 0.5
 # After an overshoot, the count of steps t is multiplied by this.
 _KEPT = 0.3
-# After t steps, the extrapolation is t / (t + _LAG) of the last step.
-_LAG = 1.5
 _TINY = 1e-300
 
 
@@ -28,13 +25,10 @@ class _Point(NamedTuple):
     log_tally: Array | None  # () or (K,), of `Extension.pushed_tally`
 
 
-def _lengths(step: _Point, mixture: Mixture) -> Array:
-    """Each component's step in the Fisher metric of the mixture."""
+def _whitened(step: _Point, mixture: Mixture) -> WhitenedStep:
     layout, factors = mixture.family.layout, mixture.factored.factors
     means = layout.whiten(factors, step.means)
-    covariances = layout.whiten_matrices(factors, step.covariances)
-    squares = np.einsum("...i,...i->...", means, means) + np.square(step.log_counts)
-    return np.sqrt(squares + np.einsum("...ij,...ij->...", covariances, covariances) / 2)
+    return WhitenedStep(step.log_counts, means, layout.whiten_matrices(factors, step.covariances))
 
 
 class Momentum(NamedTuple):
@@ -57,16 +51,13 @@ class Momentum(NamedTuple):
     ) -> Statistics:
         """Statistics beyond those at this point, on the line from the one before."""
         now, layout = self.last, statistics.layout
-        step = _Point._make(a if a is None else a - b for a, b in zip(now, before.last))
-        shortest = _REACH * (1 + _LAG / np.maximum(self.run, 1))[..., None]
-        push = _REACH / np.maximum(_lengths(step, mixture), shortest)
-        counts = statistics.counts * np.exp(push * step.log_counts)
-        counts *= (np.add.reduce(statistics.counts, -1) / np.add.reduce(counts, -1))[..., None]
+        step = _Point._make([a if a is None else a - b for a, b in zip(now, before.last)])
+        push, counts = push_counts(statistics.counts, _whitened(step, mixture), self.run)
         means = now.means + push[..., None] * step.means
         tallies = {}
         if step.log_tally is not None and isinstance(mixture, Extension):
             own = push if step.log_tally.ndim == push.ndim else push.min(axis=-1)
-            further = np.exp(np.clip(own * step.log_tally, -_REACH, _REACH))
+            further = np.exp(np.clip(own * step.log_tally, -REACH, REACH))
             tallies[mixture.pushed_tally] = statistics.tallies[mixture.pushed_tally] * further
         if layout.is_pooled:
             push = push.min(axis=-1, keepdims=True)

@@ -5,13 +5,15 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.spatial import KDTree
 
-from ...kernels import FULL, Array
+from ...kernels import FULL, Array, any_set
 from ...model import Statistics
 from ...model.maximization import find_empty
 from ...model.splitting import absorbed, disjoint, split_off
 
 # Two components coincide when their means and widths differ by less than this, in squared sds.
 _COINCIDENT = 0.05
+# Up to this many components, comparing all pairs costs less than building a tree.
+_FEW = 8
 
 
 def _have_one_shape(statistics: Statistics, variances: Array, pairs: Array) -> Array:
@@ -27,7 +29,7 @@ def _have_one_shape(statistics: Statistics, variances: Array, pairs: Array) -> A
 
 def _variances(statistics: Statistics) -> Array:
     variances = np.abs(statistics.layout.diagonals(statistics.covariances)) + 1e-300
-    return np.broadcast_to(variances, statistics.means.shape)
+    return variances + np.zeros(statistics.means.shape)
 
 
 def _places(statistics: Statistics) -> Array:
@@ -35,18 +37,22 @@ def _places(statistics: Statistics) -> Array:
     variances = _variances(statistics)
     typical = np.sort(variances, axis=-2)[..., variances.shape[-2] // 2, None, :]
     places = np.concatenate([statistics.means / np.sqrt(typical), np.log(variances) / 2], axis=-1)
-    return np.clip(places, -1e100, 1e100) / np.sqrt(_COINCIDENT * variances.shape[-1])
+    return places.clip(-1e100, 1e100) / np.sqrt(_COINCIDENT * variances.shape[-1])
 
 
 def may_have_twins(statistics: Statistics) -> Array:
     """For each problem of a batch with few components, whether `parted_twins` is worth a call."""
     places = _places(statistics)
     distances = np.square(places[..., None, :] - places[..., None, :, :]).sum(axis=-1)
-    return np.count_nonzero(distances < 1, axis=(-2, -1)) > places.shape[-2]
+    return np.asarray((distances < 1).sum(axis=(-2, -1)) > places.shape[-2])
 
 
 def parted_twins(statistics: Statistics) -> Iterator[Statistics]:
     """A move for coincident components: a saddle that EM leaves too slowly for a rule to see."""
+    if len(statistics.counts) <= _FEW and not (
+        any_set(statistics.empty) or may_have_twins(statistics)
+    ):
+        return
     alive = np.flatnonzero(~find_empty(statistics.counts))
     own = statistics.select(alive)
     places = _places(own)

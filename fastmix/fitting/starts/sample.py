@@ -43,7 +43,7 @@ class Sample:
         summary, is_grouped = source.summary, isinstance(source, Groups)
         rows = source.sample(sizes if is_grouped else int(sizes[0]), rng)  # type: ignore[arg-type]
         ranges = np.array([[0, len(rows.X)]]) if rows.ranges is None else rows.ranges
-        sizes, worth = np.diff(ranges)[:, 0], np.asarray(summary.effective_size)
+        sizes, worth = ranges[:, 1] - ranges[:, 0], np.asarray(summary.effective_size)
         worth = np.where(sizes < summary.n_rows, np.minimum(sizes, worth), worth)
         row_weights = summary.total_weight / worth
         weights = rows.weights_or_ones / np.repeat(row_weights, sizes)
@@ -141,6 +141,8 @@ class RareRows(NamedTuple):
         return kept._replace(problems=np.searchsorted(problems, kept.problems))
 
     def least_likely(self, most: int) -> "RareRows":
+        if len(self.X) < 2:
+            return self
         order = np.lexsort([self.log_densities, self.problems])
         return batch.take(self, order[places_in_runs(np.bincount(self.problems))[1] < most])
 
@@ -161,7 +163,7 @@ class _LeastLikely:
 def _rare_in_slice(density: Density, edges: Array, engine: Engine, rows: Rows) -> RareRows:
     log_densities = per_row(engine, density, goals.LogProb(), rows)
     ranges = np.array([[0, len(rows.X)]]) if rows.ranges is None else rows.ranges
-    sizes = np.diff(ranges)[:, 0]
+    sizes = ranges[:, 1] - ranges[:, 0]
     found, ends = np.flatnonzero(log_densities < np.repeat(edges, sizes)), sizes.cumsum()
     problems = np.searchsorted(ends, found, side="right")
     places = found + (ranges[:, 1] - ends)[problems]

@@ -17,7 +17,7 @@ import numpy as np
 
 from ...data import Groups, InMemory, Source
 from ...kernels import DIAGONAL, FULL, SPHERICAL, Array, Layout, quiet_blas
-from ...model import Statistics, batch
+from ...model import Mixture, Statistics, batch
 from ...model.families import UNCONSTRAINED
 from ..floor import Columns, sorted_and_quantiles
 from ..loop.stopping import LittleLeft, auto_tolerance, is_heavy
@@ -167,9 +167,10 @@ class _Search:
             return self
         return dataclasses.replace(self, source=self.source.for_problems(problems))
 
-    def with_rare_clusters(self, sample: Sample, statistics: Statistics) -> Statistics:
+    def with_rare_clusters(
+        self, sample: Sample, statistics: Statistics, mixture: Mixture
+    ) -> Statistics:
         """Try components on the outliers of a sample to which the rare rows were added."""
-        mixture = self.trials.fitted(sample, statistics)
         chosen = np.flatnonzero(Depths.under(mixture, sample).deepest > 0)
         if not len(chosen):
             return statistics
@@ -206,9 +207,10 @@ class _Search:
         n_problems, rare = len(self.n_rows), RareRows.empty(self.source.n_features)
         if self.n_extra and self.settings.rare_rows:
             own = sample.from_source_weights(statistics)
-            density = self.trials.fitted(sample, own).density
-            rare = find_rare_rows(self.source, sample, density, self.settings.rare_rows)
-            statistics = sample.in_source_weights(self.with_rare_clusters(sample.joined(rare), own))
+            mixture = self.trials.fitted(sample, own)
+            rare = find_rare_rows(self.source, sample, mixture.density, self.settings.rare_rows)
+            own = self.with_rare_clusters(sample.joined(rare), own, mixture)
+            statistics = sample.in_source_weights(own)
         is_first = np.ones(n_problems, bool)
         for sizes in self._level_sizes(np.where(is_plain, self.n_rows, sample.sizes)):
             part = self.for_problems(some := np.flatnonzero(sizes))
@@ -291,7 +293,7 @@ def search(
     if has_rounds := is_large(source, layout, n_components, settings):
         settings = settings._replace(patience=0, level_steps=0)
     plan = _Search(source, n_components, Trials(layout, settings), int(rng.integers(2**63)))
-    with quiet_blas():
+    with quiet_blas(n_components * source.n_features):
         found = plan.run(columns)
         if has_rounds:
             found = reallocated(source, plan.trials, found, columns.wide_floor, plan.rng(9))

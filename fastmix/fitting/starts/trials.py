@@ -7,6 +7,7 @@ import numpy as np
 
 from ...kernels import FULL, Array, Layout, Safeguards, merge_cheapest
 from ...model import Mixture, Statistics, batch
+from ...model.expectation import expect
 from ...model.families import UNCONSTRAINED
 from ...model.maximization import Maximizer
 from ..loop import Trace, em
@@ -79,6 +80,15 @@ class Trials(NamedTuple):
         assert fit.statistics is not None
         return Trial(self._merit(sample, fit.statistics), fit.statistics, fit.model, fit.n_iter)
 
+    def _stepped(self, sample: Sample, statistics: Statistics, n_steps: int) -> Statistics:
+        """The statistics at the end of a `run`. A single pass needs no loop and no last M-step."""
+        if n_steps > 1:
+            return self.run(sample, statistics, n_steps).statistics
+        maximizer = self.maximizer(sample, statistics)
+        return expect(
+            sample.source, maximizer(statistics).density, floor=maximizer.safeguards.floor
+        )
+
     def merged(self, sample: Sample, statistics: Statistics, n_components: int) -> Statistics:
         """The statistics after the cheapest merges."""
         layout, counts, means = statistics.layout, statistics.counts, statistics.means
@@ -100,7 +110,7 @@ class Trials(NamedTuple):
     ) -> Trial:
         """Run with a surplus of components, merge that away, and run again."""
         if n_steps and statistics.counts.shape[-1] > n_components:
-            statistics = self.run(sample, statistics, n_steps).statistics
+            statistics = self._stepped(sample, statistics, n_steps)
         statistics = self.merged(sample, statistics, n_components)
         trial = self.run(sample, statistics, n_more)
         return trial._replace(n_passes=trial.n_passes + n_steps * (1 + self.settings.surplus))
