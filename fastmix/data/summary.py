@@ -1,6 +1,7 @@
 """What a fit learns about its rows before EM: their number, weight and column moments."""
 
 import dataclasses
+import itertools
 from typing import Self
 
 import numpy as np
@@ -62,8 +63,8 @@ class Summary:
     @property
     def batch_bounds(self) -> dict[int, tuple[float, float]]:
         """Where each batch starts and stops in the running total of weight."""
-        edges = np.cumsum([0.0, *self.batch_weights.values()]).tolist()
-        return dict(zip(self.batch_weights, zip(edges, edges[1:])))
+        edges = itertools.accumulate(self.batch_weights.values(), initial=0.0)
+        return dict(zip(self.batch_weights, itertools.pairwise(edges)))
 
     def checked(self) -> Self:
         check_total_weight(self.total_weight)

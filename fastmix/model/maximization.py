@@ -185,7 +185,8 @@ class Maximizer:
             weights, means, factored = statistics.shares, statistics.means, statistics.solved
         else:
             sums = self._augmented(statistics)
-            weights, means = shares_of(sums.weight_counts), sums.means
+            weights = statistics.shares if self.prior is None else shares_of(sums.weight_counts)
+            means = sums.means
             factored = self.family.estimate(self._covariance_update(sums, statistics, previous))
         gaussians = Mixture.of(self.family, weights, means, check_definite(factored), was_empty)
         return extended_like(previous, gaussians, statistics)

@@ -126,7 +126,7 @@ def partitions(
     normals = rng.standard_normal((len(metrics), 2 * n_cells, rows.X.shape[1]))
     counts, means = bisect(rows.X, rows.weights_or_ones, sample.ranges, factors[:, 0], normals)
     # A pooled pass measures from the first mean, which must not be an outlier's.
-    means = np.take_along_axis(means, np.argsort(-counts, kind="stable")[..., None], axis=1)
+    means = means[np.arange(len(means))[:, None], (-counts).argsort(kind="stable")]
     for _ in range(n_steps):
         cells = nearest(sample, cheap, means, factors)
         within = cells.diagonals.sum(axis=1) / sample.weights[:, None]
