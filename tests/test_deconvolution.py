@@ -238,3 +238,13 @@ def test_merging_goes_by_the_noisy_responsibilities():
     wanted = resp @ np.eye(2)[model.component_clusters_]
     naive.assert_close(model.predict_proba(X, error_covariances=errors), wanted)
     np.testing.assert_array_equal(model.labels_, wanted.argmax(axis=1))
+
+
+def test_errors_with_the_names_of_the_columns_must_have_their_order():
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 2)), columns=["x", "y"])
+    errors, model = pd.DataFrame({"x": [0.1] * 200, "y": 0.3}), GaussianMixture(random_state=0)
+    with pytest.raises(ValueError, match="error_covariances has the columns"):
+        model.fit(X, error_covariances=errors[["y", "x"]])
+    expected = model.fit(X, error_covariances=errors).covariances_
+    renamed = model.fit(X, error_covariances=errors.add_suffix("_error"))
+    np.testing.assert_array_equal(renamed.covariances_, expected)

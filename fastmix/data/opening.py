@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..kernels import Engine
+from ..model.names import check_names, names_of
 from ..model.validation import as_rows
 from .batches import Piece, as_template
 from .chunks import ChunkList, Chunks, is_list_of_chunks
@@ -22,10 +23,17 @@ def open_source(
     """
     engine, side = Engine(n_jobs), {name: a for name, a in side.items() if a is not None}
     if type(X) is not np.ndarray:
+        _check_order_of_errors(X, side.get("error_covariances"))
         if source := _in_batches(Piece("X", X, side), allow_missing, engine):
             return source
         X = as_array(X[:]) if is_on_disk(X) else as_template(X)  # on disk, and only one batch
     return InMemory(as_rows(X, allow_missing=allow_missing, **side), engine, X)
+
+
+def _check_order_of_errors(X: Any, errors: Any) -> None:
+    """Errors go by position. They may have names of their own, but not X's in another order."""
+    if (found := names_of(errors)) and set(found) == set(expected := names_of(X) or ()):
+        check_names(found, expected, "error_covariances")
 
 
 def _is_dask(X: Any) -> bool:
