@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..kernels import Array, Rows
-from ..model.grouping import Grouping, as_label_array
+from ..model.grouping import Grouping, as_keys, as_label_array
 from ..model.validation import as_rows, as_table, as_weights
 from .batches import as_template, column_names, is_empty, naming
 from .opening import is_in_batches
@@ -27,7 +27,7 @@ class GroupedRows(NamedTuple):
         if self.container is np.ndarray:
             return values.reshape(len(sizes), -1, *values.shape[1:])
         parts = np.split(values, sizes.cumsum()[:-1])
-        return parts if self.container is list else dict(zip(labels.tolist(), parts))
+        return parts if self.container is list else dict(zip(as_keys(labels), parts))
 
 
 def _split_off(frame: Any, name: object) -> tuple[Any, Array]:
@@ -77,7 +77,7 @@ def _table_for_each(X: Any, weights: Any, allow_missing: bool) -> GroupedRows:
         arrays, template = _checked_tables(list(X.values() if container is dict else X), labels)
         table, sizes = np.concatenate(arrays), np.array([len(array) for array in arrays])
     if weights is not None and not np.isscalar(weights):
-        each = [weights[label] for label in labels] if isinstance(weights, Mapping) else weights
+        each = [weights.get(k, np.nan) for k in labels] if isinstance(weights, Mapping) else weights
         if len(each) != len(sizes) or any(
             np.shape(w) != (n,) for w, n in zip(each, sizes.tolist())
         ):

@@ -19,7 +19,7 @@ from ..data.batches import column_names
 from ..data.tables import GroupedRows, open_groups
 from ..fitting.groups import Failure, Fitted, Scheduler
 from ..kernels import Array, Engine
-from ..model.grouping import numbers_by_label
+from ..model.grouping import as_keys, numbers_by_label
 from .base import Estimator, FastMixture
 from .batching import takes_batches
 from .group_scores import GroupMethod, RowMethod, Share, score_groups, score_rows
@@ -42,7 +42,7 @@ _MOST_NAMED = 5
 
 def _names(labels: Array) -> str:
     more = f" and {len(labels) - _MOST_NAMED} more" if len(labels) > _MOST_NAMED else ""
-    return ", ".join(map(repr, labels[:_MOST_NAMED].tolist())) + more
+    return ", ".join(map(repr, as_keys(labels[:_MOST_NAMED]))) + more
 
 
 def _has_criteria(grouped: "GroupedMixture") -> bool:
@@ -171,7 +171,7 @@ class GroupedMixture(MetaEstimatorMixin, Estimator):
     @property
     def errors_(self) -> dict[Hashable, str]:
         """The cause, for each group that could not be fitted. Its attributes are NaN."""
-        return dict(zip(self.groups_[list(self._errors)].tolist(), self._errors.values()))
+        return dict(zip(as_keys(self.groups_[list(self._errors)]), self._errors.values()))
 
     def _causes(self) -> str:
         causes = [f"Group {label!r}: {cause}" for label, cause in self.errors_.items()]
@@ -284,13 +284,15 @@ class GroupedMixture(MetaEstimatorMixin, Estimator):
         rows, grouping = table.rows.replace(sample_weight=None), table.grouping
         shape = [len(rows.X)]
         if method == "predict_proba":
-            has_background = getattr(self.estimator, "background", False) is not False
+            has_background = "background_weight_" in self._parts[0].stack.attributes
             shape.append(max(part.stack.size[0] for part in self._parts) + has_background)
         result = np.full(shape, -1 if method == "predict" else np.nan)
         for share in self._shares(table):
             values = score_rows(method, share, rows, grouping, self._engine)
             if values.shape[1:] != result.shape[1:]:
-                values = np.pad(values, [(0, 0), (0, shape[1] - values.shape[1])])
+                # The zeros go after the components, so that a background's column stays last.
+                gaps = [share.stack.size[0]] * (shape[1] - values.shape[1])
+                values = np.insert(values, gaps, 0.0, axis=1)
             result[grouping.rows_of(share.numbers)] = values
         return result
 
@@ -330,7 +332,9 @@ class GroupedMixture(MetaEstimatorMixin, Estimator):
     ) -> float:
         """The mean of `score_samples` over all the rows."""
         table = self._open(X, groups, sample_weight, reset=False)
-        return float(np.average(self._per_row("score_samples", table), weights=table.rows.weights))
+        scores, weights = self._per_row("score_samples", table), table.rows.weights_or_ones
+        counts = weights > 0  # the others may be NaN
+        return float(np.average(scores[counts], weights=weights[counts]))
 
     def _criterion(
         self, name: GroupMethod, X: Data, groups: Labels, weights: ArrayLike | None

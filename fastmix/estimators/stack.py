@@ -8,8 +8,9 @@ import numpy as np
 from sklearn.base import BaseEstimator, clone
 
 from ..kernels import Array
-from ..model.families import family_named
+from ..model.families import Family, family_named
 from .assignment import COVARIANCE_ATTRIBUTES, forget_assignments
+from .loadings import is_low_rank
 
 #: Attributes, each an array, a dict of arrays, or the stack of an inner estimator.
 Stacked = dict[str, Union[Array, dict[str, Array], "Stack"]]
@@ -137,20 +138,32 @@ class Part(NamedTuple):
     stack: Stack
 
 
+def _attribute(stack: Stack, name: str) -> object:
+    if name in COVARIANCE_ATTRIBUTES and is_low_rank(stack.template):  # computed when it is read
+        places = range(len(np.asarray(stack.attributes["means_"])))
+        return np.stack([getattr(stack.estimator(place, {}), name) for place in places])
+    return stack.attributes.get(name)
+
+
+def _public_family(stack: Stack) -> Family:
+    """The family whose shape ``covariances_`` has."""
+    return family_named("full" if is_low_rank(stack.template) else stack.template.covariance_type)
+
+
 def _as_whole_matrices(stack: Stack, values: Array) -> Array:
-    family = family_named(stack.template.covariance_type)
+    family = _public_family(stack)
     return family.layout.to_full(family.from_public(values), *stack.size)
 
 
 def gathered(parts: Sequence[Part], name: str, n_groups: int) -> Array | dict[str, Array] | None:
     """One attribute of all the groups, read-only, or None if they have no such attribute."""
     stacks = [stack if name in stack.attributes else stack.innermost for _, stack in parts]
-    values: list = [stack.attributes.get(name) for stack in stacks]
+    values: list = [_attribute(stack, name) for stack in stacks]
     if not all(isinstance(value, np.ndarray | dict) for value in values):
         return None
     if name in COVARIANCE_ATTRIBUTES:
-        families = (family_named(stack.template.covariance_type) for stack in stacks)
-        if len({family.public_shape(2, 3) for family in families}) > 1:
+        shapes = {_public_family(stack).public_shape(2, 3) for stack in stacks}
+        if len(shapes) > 1:
             values = list(map(_as_whole_matrices, stacks, values))
 
     def join(arrays: list[Array]) -> Array:

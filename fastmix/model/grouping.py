@@ -1,5 +1,6 @@
 """Rows that belong to labelled groups, and the statistics of each group under one mixture."""
 
+import datetime
 from collections.abc import Hashable, Iterator, Mapping
 from typing import NamedTuple
 
@@ -11,6 +12,8 @@ from ..kernels.goals import SumMoments
 from . import batch
 from .expectation import OneBatch, expect
 from .statistics import Statistics
+
+_MISSING_LABELS = "groups has missing values. Give every row a group."
 
 
 def places_in_runs(sizes: Array) -> tuple[Array, Array]:
@@ -26,11 +29,22 @@ def consecutive_ranges(sizes: Array) -> Array:
 
 def as_label_array(groups: ArrayLike) -> Array:
     """A list is read item by item: NumPy would split tuples, and turn 1 beside "a" into text."""
+    if np.ma.is_masked(groups):
+        raise ValueError(_MISSING_LABELS)
     if not isinstance(groups, list | tuple):
         return np.asarray(groups)
     kinds = set(map(type, groups))
-    is_uniform = len(kinds) == 1 and issubclass(kinds.pop(), int | float | str | np.generic)
-    return np.array(groups) if is_uniform else np.fromiter(groups, object, len(groups))
+    if len(kinds) == 1 and issubclass(kind := kinds.pop(), int | float | str | np.generic):
+        labels = np.array(groups)
+        # Integers on both sides of 2⁶³, as hashes are, would be rounded to floats.
+        if not (issubclass(kind, int) and labels.dtype.kind == "f"):
+            return labels
+    return np.fromiter(groups, object, len(groups))
+
+
+def as_keys(labels: Array) -> list[Hashable]:
+    """Plain Python values, but for times, which `tolist` may turn into counts of nanoseconds."""
+    return list(labels if labels.dtype.kind in "mM" else labels.tolist())
 
 
 def _is_missing(label: object) -> bool:
@@ -90,7 +104,7 @@ class Grouping(NamedTuple):
 
     def _checked(self) -> "Grouping":
         if self.labels.dtype.kind in "OfmM" and any(map(_is_missing, self.labels)):
-            raise ValueError("groups has missing values. Give every row a group.")
+            raise ValueError(_MISSING_LABELS)
         return self
 
     def rows_of(self, numbers: Array) -> Array | slice:
@@ -108,8 +122,20 @@ class Grouping(NamedTuple):
         return rows.take(self.rows_of(numbers)).in_ranges(consecutive_ranges(self.sizes[numbers]))
 
 
+def _spellings(label: object) -> list[Hashable]:
+    """A date as NumPy and as Python hold it: frames give either, and the two hash differently."""
+    if not isinstance(label, np.datetime64) and type(label) is not datetime.date:
+        return []
+    moment = np.datetime64(label)
+    exact = [each for unit in ("M8[D]", "M8[us]") if (each := moment.astype(unit)) == moment]
+    return [*exact, *(each.item() for each in exact)]
+
+
 def numbers_by_label(labels: Array) -> dict[Hashable, int]:
-    return {label: number for number, label in enumerate(labels)}
+    numbers = {label: number for number, label in enumerate(labels)}
+    if labels.dtype.kind not in "MO":
+        return numbers
+    return {other: n for label, n in numbers.items() for other in _spellings(label)} | numbers
 
 
 class GroupStatistics(Mapping[Hashable, Statistics]):
@@ -134,10 +160,10 @@ class GroupStatistics(Mapping[Hashable, Statistics]):
         return batch.take(self._stacked, self._numbers[group])
 
     def __iter__(self) -> Iterator[Hashable]:
-        return iter(self._numbers)
+        return iter(self.groups)
 
     def __len__(self) -> int:
-        return len(self._numbers)
+        return len(self.groups)
 
     def __repr__(self) -> str:
         return f"<{len(self)} groups, each with {repr(self._stacked)[1:]}"

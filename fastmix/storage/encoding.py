@@ -4,6 +4,7 @@ JSON's own null, booleans, numbers, strings and lists stand for themselves. Anyt
 object with one key, which is a tag from a fixed table.
 """
 
+import datetime
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
@@ -51,6 +52,12 @@ class Encoder:
             return {"float": str(value)}
         if value is None or isinstance(value, int | float | str):
             return value
+        if isinstance(value, bytes):
+            return {"bytes": value.hex()}
+        if isinstance(value, datetime.date):
+            kind = datetime.datetime if isinstance(value, datetime.datetime) else datetime.date
+            if kind.fromisoformat(text := value.isoformat()) == value:  # not with nanoseconds
+                return {kind.__name__: text}
         if isinstance(value, range):
             return {"range": [value.start, value.stop, value.step]}
         if isinstance(value, Mapping):
@@ -82,6 +89,9 @@ class Decoder:
         self._entries = entries
         self._tags: dict[str, Callable[[Any], Any]] = {
             "float": float,
+            "bytes": bytes.fromhex,
+            "date": datetime.date.fromisoformat,
+            "datetime": datetime.datetime.fromisoformat,
             "range": lambda bounds: range(*bounds),
             "tuple": lambda items: tuple(self.decode(items)),
             "dict": lambda pairs: dict(self.decode(pairs)),
