@@ -58,7 +58,10 @@ class Units(NamedTuple):
         gaps = np.sort(np.diff(quantiles))
         typical = np.maximum(gaps[..., gaps.shape[-1] // 2], 2 * np.sqrt(floor))
         unevenness = np.clip(gaps.mean(axis=-1) / typical, 1, 3)
-        return cls(centres, scales, ranges, np.maximum(flatness - chance, 0) * unevenness**2)
+        flatness = np.maximum(flatness - chance, 0) * unevenness**2
+        # A row of K groups needs K times the weight of any other column, so the flattest leads.
+        lead = flatness / (flatness.max(axis=-1, keepdims=True) + 1e-300)
+        return cls(centres, scales, ranges, flatness * lead**2)
 
 
 def _flattest_direction(sample: Sample, units: Units) -> Array:
