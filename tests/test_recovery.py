@@ -58,6 +58,20 @@ def test_groups_in_a_row(is_turned):
     assert recovery(X @ turn if is_turned else X, groups) > 0.98
 
 
+@pytest.mark.parametrize(
+    "nuisance, n_groups",
+    [
+        (lambda rng, n: rng.random((n, 2)), 15),
+        (lambda rng, n: rng.integers(1, 6, n), 25),
+        (lambda rng, n: (rng.random(n) < 0.5) * rng.lognormal(size=n), 6),
+    ],
+    ids=["uniform", "ratings", "half zeros"],
+)
+def test_a_row_of_groups_beside_other_columns(nuisance, n_groups):
+    X, groups = blobs(np.outer(7 * np.arange(n_groups), [1, 0]), 400 * n_groups)
+    assert recovery(np.c_[X, nuisance(np.random.default_rng(4), len(X))], groups) > 0.95
+
+
 def test_a_wide_table_in_any_units():
     rng = np.random.default_rng(3)
     X, groups = blobs(rng.normal(size=(5, 64)), 400)

@@ -24,7 +24,7 @@ _SAMPLE_ROWS, _N_QUANTILES = 1024, 128
 _PILE_CONTRAST = 5
 # The two floors, as multiples of the variance at which a pile is as dense as the other rows.
 # Without the first, EM hands the rows off the pile to one component, and the rest collapse onto it.
-_FINE_PILE, _WIDE_PILE = 0.5, 2.0
+_FINE_PILE, _WIDE_PILE = 0.5, 16.0
 
 
 class Columns(NamedTuple):
