@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..data import Source
-from ..data.groups import places_in_runs
+from ..data import Groups, Source
 from ..data.summary import Summary
-from ..kernels import Array, Rows
+from ..kernels import Array, Rows, transposed
+from ..model import batch
 from ..model.row_errors import error_variances
 
 #: The floor of a continuous column, as a multiple of a variance within clusters.
@@ -20,6 +20,8 @@ RELATIVE_FLOOR = 1e-6
 # The floor of a column that has no width, and so no units, of its own.
 _DEAD_FLOOR = 1e-6
 _SAMPLE_ROWS, _N_QUANTILES = 1024, 128
+# Groups are sampled this many columns at a time, so that the samples stay in cache.
+_COLUMNS_AT_ONCE = 96
 # A pile is a value this many times as frequent as either of its neighbours.
 _PILE_CONTRAST = 5
 # The two floors, as multiples of the variance at which a pile is as dense as the other rows.
@@ -69,12 +71,12 @@ def _padded_columns(rows: Rows) -> tuple[Array, Array]:
     """Values (..., d, n) and weights (..., 1, n), with NaN values beyond a problem's last row."""
     if rows.ranges is None:
         return np.array(rows.X.T, np.float64, order="C"), rows.weights_or_ones[None]
-    sizes = np.diff(rows.ranges)[:, 0]
-    problem, place = places_in_runs(sizes)
-    values = np.full((len(sizes), rows.X.shape[1], sizes.max()), np.nan)
-    weights = rows.weights_or_ones[rows.ranges[:, :1, None]].repeat(sizes.max(), axis=-1)
-    values[problem, :, place], weights[problem, 0, place] = rows.X, rows.weights_or_ones
-    return values, weights
+    starts, stops = rows.ranges[:, :1], rows.ranges[:, 1:]
+    places = starts + np.arange((stops - starts).max())
+    is_beyond, places = places >= stops, np.minimum(places, stops - 1)
+    values = np.array(transposed(rows.X.take(places, axis=0)), np.float64, order="C")
+    np.copyto(values, np.nan, where=is_beyond[:, None])
+    return values, rows.weights_or_ones.take(places)[:, None]
 
 
 def sorted_and_quantiles(rows: Rows, means: Array | float = 0.0) -> tuple[Array, Array]:
@@ -101,7 +103,8 @@ def grid_steps(ordered: Array) -> tuple[Array, Array]:
 
     On a grid that is its step. Elsewhere it shows how dense the rows are within clusters.
     """
-    gaps = np.diff(ordered, append=np.nan)
+    gaps = np.full(ordered.shape, np.nan)
+    np.subtract(ordered[..., 1:], ordered[..., :-1], out=gaps[..., :-1])
     is_real = gaps > 1e-15 * np.abs(ordered)
     gaps[~is_real] = np.nan
     gaps.sort()
@@ -162,13 +165,35 @@ def _find_dead(variances: Array, magnitudes: Array, is_float32: bool) -> Array:
     return np.asarray(is_dead)
 
 
+class _Spacing(NamedTuple):
+    quantiles: Array
+    steps: Array
+    n_gaps: Array
+    least_errors: Array | None  # each column's least error variance
+
+
+def _spacing(source: Source, means: Array | float = 0.0) -> _Spacing:
+    sample, least_errors = source.sample(_SAMPLE_ROWS, np.random.default_rng(0)), None
+    ordered, quantiles = sorted_and_quantiles(sample, means)
+    if sample.errors is not None:
+        seen = np.where(np.isnan(sample.X), np.inf, error_variances(sample.errors))
+        least_errors = seen.min(axis=0)
+    return _Spacing(quantiles, *grid_steps(ordered), least_errors)
+
+
+def _spacing_of_each(groups: Groups) -> _Spacing:
+    numbers, step = np.arange(len(groups.sizes)), max(_COLUMNS_AT_ONCE // groups.n_features, 1)
+    parts = np.split(numbers, numbers[step::step])
+    return batch.concatenate([_spacing(groups.for_problems(part)) for part in parts])
+
+
 @np.errstate(divide="ignore", invalid="ignore")
 def measure_columns(source: Source) -> Columns:
     summary = source.summary
-    sample = source.sample(_SAMPLE_ROWS, np.random.default_rng(0))
-    ordered, quantiles = sorted_and_quantiles(sample, summary.means)
+    quantiles, steps, n_gaps, least_errors = (
+        _spacing_of_each(source) if isinstance(source, Groups) else _spacing(source, summary.means)
+    )
     medians, variances = quantiles[..., _N_QUANTILES // 2], summary.variances
-    steps, n_gaps = grid_steps(ordered)
     _check_range(n_gaps > 0, variances)
     is_dead = _find_dead(variances, np.abs(medians), source.is_float32)
     if not n_gaps.all():
@@ -189,7 +214,6 @@ def measure_columns(source: Source) -> Columns:
         wide[is_tied] = np.maximum(wide[is_tied], _WIDE_PILE * piles)
         if wide.shape[-1] > 1:  # in one column alone, a pile is a cluster of equal rows
             floor[is_tied] = np.maximum(floor[is_tied], _FINE_PILE * piles)
-    if sample.errors is not None:  # an error keeps a component off a single value, as a floor does
-        seen = np.where(np.isnan(sample.X), np.inf, error_variances(sample.errors))
-        floor = np.maximum(least, floor - seen.min(axis=0))
+    if least_errors is not None:  # an error keeps a component off a single value, as a floor does
+        floor = np.maximum(least, floor - least_errors)
     return Columns(quantiles, floor, wide, is_dead)

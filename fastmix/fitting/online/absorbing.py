@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ...data import Source
-from ...data.groups import places_in_runs
 from ...kernels import Array, Engine, Gaussians, Layout, Rows, goals
 from ...model import Statistics
 from ...model.expectation import batch_statistics, checked_pass, per_row
+from ...model.grouping import places_in_runs
 from ...model.splitting import split_off
 from .merging import LEAST_ROWS, reach, reduced, without_small_cells
 from .sketch import Sketch, most_cells, rows_for_shape

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ...data import Groups, InMemory, Source
-from ...data.groups import consecutive_ranges, places_in_runs
 from ...kernels import Array, Density, Engine, Rows, goals
 from ...model import Statistics, batch
 from ...model.expectation import per_row
+from ...model.grouping import consecutive_ranges, places_in_runs
 from ...model.validation import slices
 
 
