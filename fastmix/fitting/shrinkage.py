@@ -17,7 +17,7 @@ from ..model.maximization import find_empty
 from ..model.prior import Prior
 
 # A component has plenty of rows with this many for each parameter, within these bounds.
-_ROWS_PER_PARAMETER, _FEWEST_ROWS, _MOST_ROWS_PER_COLUMN = 3, 30, 30
+_ROWS_PER_PARAMETER, _FEWEST_ROWS, MOST_ROWS_PER_COLUMN = 3, 30, 30
 # The strengths that are tried, in rows.
 _STRENGTHS = 2.0 ** np.array([13, 11, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0, -2, -4, -6])
 
@@ -46,7 +46,7 @@ def has_plenty_of_rows(family: Family, counts: Array, d: int) -> Array:
     n_components = counts.shape[-1]
     n_sharing = n_components if family.layout.is_pooled else 1
     n_parameters = family.n_parameters(n_components, d) / n_components * n_sharing + d
-    enough = max(min(_ROWS_PER_PARAMETER * n_parameters, _MOST_ROWS_PER_COLUMN * d), _FEWEST_ROWS)
+    enough = max(min(_ROWS_PER_PARAMETER * n_parameters, MOST_ROWS_PER_COLUMN * d), _FEWEST_ROWS)
     sizes = family.layout.sizes(
         np.where(find_empty(counts), np.inf if n_sharing == 1 else 0, counts)
     )

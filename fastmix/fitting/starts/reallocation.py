@@ -14,6 +14,7 @@ from ...model import Mixture, Statistics, batch
 from ...model.splitting import joined, split_off
 from ..loop import Fit, LastChange, MaximumLikelihood, Trace, em
 from ..loop.stopping import expense, insignificant_gain, is_heavy
+from ..shrinkage import MOST_ROWS_PER_COLUMN
 from .sample import Sample, find_rare_rows
 from .settings import Settings
 from .trials import Trials
@@ -79,6 +80,10 @@ def reallocated(
     """Run rounds until one gains nothing significant. The batch is of one problem."""
     sample = _round_rows(source, trials, statistics, floor, rng)
     statistics, K, last = sample.from_source_weights(statistics), statistics.counts.size, -np.inf
+    # Shrinkage keeps narrow components from forming, and their absence then argues for more of it.
+    # So it fades here as the rows become plenty.
+    plenty = MOST_ROWS_PER_COLUMN * source.n_features * K
+    trials = trials._replace(most_shrinkage=max(plenty / sample.weights[0], 1.0))
     for _ in range(trials.settings.most_rounds):
         heaviest = np.argsort(-statistics.counts, kind="stable")[:, : K // 2]
         fit = _run(trials, sample, split_off(statistics, heaviest))

@@ -1,5 +1,6 @@
 """Short runs of EM on a sample, merges between them, and the merit by which they are ranked."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -40,9 +41,11 @@ class Trials(NamedTuple):
     layout: Layout
     settings: Settings
     weight_rows: float = 0.0  # pseudo-rows for each weight
+    most_shrinkage: float = math.inf  # in rows
 
     def _shrinkage(self, sample: Sample, statistics: Statistics) -> Shrinkage:
-        return estimate_shrinkage(self.layout, statistics, sample.floor)
+        strength, target = estimate_shrinkage(self.layout, statistics, sample.floor)
+        return Shrinkage(np.minimum(strength, self.most_shrinkage), target)
 
     def maximizer(self, sample: Sample, statistics: Statistics) -> Maximizer:
         family, floor = UNCONSTRAINED[self.layout], sample.floor
