@@ -43,9 +43,8 @@ class Task(NamedTuple):
         if self.previous is None:
             return ceiling
         is_diagonal = self.previous.shape[1] == 1
-        return max(
-            ceiling, (self.previous if is_diagonal else np.linalg.eigvalsh(self.previous)).max()
-        )
+        variances = self.previous if is_diagonal else np.linalg.eigvalsh(self.previous)
+        return float(max(ceiling, variances.max()))
 
     @property
     def volumes(self) -> Array | None:
