@@ -43,6 +43,9 @@ IN_FIRST_RELEASE = sorted({file.stem for file in VERSION_1.glob("*.npz")} - {"pr
 STORED = sorted(f for f in VERSION_1.parent.glob("format_*/*.npz") if f.stem != "predictions")
 ESTIMATORS = [name for name, kind in KINDS.items() if not issubclass(kind.cls, Mixture)]
 PICKLES = VERSION_1.with_name("pickles_0.1.0")
+needs_numpy_2 = pytest.mark.skipif(
+    np.__version__.startswith("1."), reason="NumPy 1 cannot read a RandomState that NumPy 2 pickled"
+)
 
 
 @functools.cache
@@ -358,6 +361,7 @@ def test_a_lack_of_memory_is_not_called_corruption(monkeypatch):
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 @pytest.mark.parametrize("file", sorted(PICKLES.glob("*.pkl")), ids=lambda file: file.stem)
+@needs_numpy_2
 def test_pickles_of_the_first_release_still_load(file, path):
     model = pickle.loads(file.read_bytes())
     assert type(model) is KINDS[file.stem].cls
@@ -368,6 +372,7 @@ def test_pickles_of_the_first_release_still_load(file, path):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+@needs_numpy_2
 def test_a_stream_pickled_by_the_first_release_remembers_its_rows():
     model = pickle.loads((PICKLES / "GaussianMixture.pkl").read_bytes())
     before = model.means_
