@@ -49,8 +49,7 @@ class Groups(InMemory):
         """
         rows, sizes, totals = self.rows, np.minimum(self.sizes, size), self.problem_weights
         offsets = np.random.default_rng(rng.integers(2**63)).random(sizes.max())
-        ranges = consecutive_ranges(sizes)
-        place = np.arange(ranges[-1, 1]) - ranges[:, 0].repeat(sizes)
+        ranges, (group, place) = consecutive_ranges(sizes), places_in_runs(sizes)
         # The product keeps the last position below the number of rows, whatever the rounding.
         positions = (np.arange(len(offsets)) + offsets * (1 - 1e-9)).take(place)
         first, weights = self.ranges[:, 0].repeat(sizes), (totals / sizes).repeat(sizes)
@@ -58,14 +57,16 @@ class Groups(InMemory):
             drawn = first + (positions * (self.sizes / sizes).repeat(sizes)).astype(np.intp)
         else:
             is_whole = (sizes == self.sizes).repeat(sizes)
-            drawn = np.where(is_whole, first + place, self._by_weight(sizes, positions))
+            drawn = np.where(
+                is_whole, first + place, self._by_weight(group, positions / sizes[group])
+            )
             weights = np.where(is_whole, rows.weights[drawn], weights)
         return rows.take(drawn).replace(sample_weight=weights).in_ranges(ranges, totals)
 
-    def _by_weight(self, sizes: Array, positions: Array) -> Array:
-        """The rows at these positions, from 0 to its size, along each group's running weight."""
+    def _by_weight(self, group: Array, fractions: Array) -> Array:
+        """The rows at these fractions of their groups' running weights."""
         owner, within = places_in_runs(self.sizes)
-        every, group = self.ranges[owner, 0] + within, np.arange(len(sizes)).repeat(sizes)
+        every = self.ranges[owner, 0] + within
         running = np.cumsum(self.rows.weights_or_ones[every] / self.problem_weights[owner])
-        found = np.searchsorted(running[:-1], group + positions / sizes[group], side="right")
+        found = np.searchsorted(running[:-1], group + fractions, side="right")
         return np.asarray(np.clip(every[found], self.ranges[group, 0], self.ranges[group, 1] - 1))

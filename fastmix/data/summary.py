@@ -53,6 +53,11 @@ class Summary:
         return np.maximum(self.total_weight, (self.total_weight / self.weight_norm) ** 2)
 
     @property
+    def row_weight(self) -> float:
+        """The weight of one of the `effective_size` rows."""
+        return self.total_weight / self.effective_size
+
+    @property
     def means(self) -> Array:
         return self.columns.means[..., 0]
 

@@ -29,7 +29,7 @@ from .options import ColumnMeasures
 from .sklearn_private import CONSTRAINTS, Interval, StrOptions
 from .stack import Stack, fitted_attributes
 from .streaming import Streaming
-from .unavailable import UnlessSet
+from .unavailable import UnlessSet, refuse_beside
 from .validation import COUNT, NOT_NEGATIVE, Constraints, Data
 
 _FIRST_BACKGROUND_WEIGHT = 0.1
@@ -293,8 +293,7 @@ class GaussianMixture(Streaming, LikelihoodMixture, SklearnGaussianMixture):
         has_frozen_weights = maximizer.frozen is not None and maximizer.frozen.weights.any()
         others = {"frozen weights": has_frozen_weights, "allow_missing": self.allow_missing}
         others["error_covariances"] = bool(source.summary.top_error)
-        if refused := [name for name, is_used in others.items() if is_used]:
-            raise ValueError(f"background does not combine with {' or '.join(refused)}.")
+        refuse_beside("background", others)
         box = box_around(source, columns.for_search(), maximizer)
         if not isinstance(self.background, bool | np.bool_):
             box = with_density(box, self.background)

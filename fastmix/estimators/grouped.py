@@ -14,7 +14,7 @@ from sklearn.utils import Tags, check_random_state, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ..data import Groups, InMemory
+from ..data import InMemory
 from ..data.batches import column_names
 from ..data.tables import GroupedRows, open_groups
 from ..fitting.groups import Failure, Fitted, Scheduler
@@ -154,16 +154,13 @@ class GroupedMixture(MetaEstimatorMixin, Estimator):
         template.set_params(verbose=0)
         check_names_in_parameters(template, table.template)
 
-        def fit_batch(rows: Groups) -> Iterator[Fitted[Stack]]:
-            return template._fit_batch(rows)
-
         def fit_single(source: InMemory) -> tuple[BaseEstimator, list[warnings.WarningMessage]]:
             with warnings.catch_warnings(record=True, action="always") as caught:
                 return clone(template).fit(source.rows.X, **source.rows.side), caught or []
 
         K = int(np.max(template.n_components))
         with progress_bar("Groups", len(self.groups_), bool(self.estimator.verbose)) as bar:
-            fits = fit_batch if takes_batches(template) else None, fit_single
+            fits = template._fit_batch if takes_batches(template) else None, fit_single
             sizes = 1 if getattr(template, "prior", None) else max(K, 2), K * d * d
             engine = Engine(template.n_jobs)
             return Scheduler(table.rows, table.grouping, engine, *fits, *sizes, bar.update).run()

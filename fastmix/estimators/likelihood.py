@@ -36,6 +36,7 @@ from .base import FastMixture
 from .loadings import read_loadings
 from .options import ColumnMeasures, DefaultFloor, safeguards, shrinkage_strength
 from .sklearn_private import StrOptions
+from .unavailable import refuse_beside
 from .validation import AUTO, NOT_NEGATIVE, SHARED_CONSTRAINTS, Constraints, is_auto
 
 LIKELIHOOD_CONSTRAINTS: Constraints = {
@@ -98,8 +99,7 @@ class LikelihoodMixture(FastMixture):
             "background": getattr(self, "background", False),
             "low-rank covariances": family_named(self.covariance_type).has_factors,
         }
-        if refused := [name for name, is_used in others.items() if is_used]:
-            raise ValueError(f"prior does not combine with {' or '.join(refused)}.")
+        refuse_beside("prior", others)
 
     def _given(self, maximizer: Maximizer, d: int) -> Given:
         family, n_components = maximizer.family, int(self.n_components)
@@ -171,17 +171,19 @@ class LikelihoodMixture(FastMixture):
         """The M-step with the prior's pseudo-rows, each of which has the weight of a real one."""
         if self.prior is None:
             return maximizer
-        row_weight = source.summary.total_weight / source.summary.effective_size
-        strength = self.prior_strength * row_weight
+        strength = self.prior_strength * source.summary.row_weight
         return maximizer.with_prior(adaptation.pseudo_rows(self.prior, maximizer.family, strength))
+
+    @property
+    def _numbers_components(self) -> bool:
+        """Whether an option refers to the components by number."""
+        own = self.weights_init, self.means_init, self.precisions_init, self.covariance_shape
+        return any(part is not None for part in own)
 
     def _has_free_order(self, source: Source) -> bool:
         """Whether the default start numbered the components, and no option refers to them."""
-        own = self.weights_init, self.means_init, self.precisions_init, self.covariance_shape
-        is_free = all(part is None for part in own) and not (
-            self._has_whole_start or source.is_labelled
-        )
-        return is_free and is_auto(self.init_params)
+        is_numbered = self._numbers_components or self._has_whole_start or source.is_labelled
+        return is_auto(self.init_params) and not is_numbered
 
     def _learn(self, source: Source, rng: np.random.RandomState) -> Fit:
         source = observed(source) if source.summary.top_error == 0 else source

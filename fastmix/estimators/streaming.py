@@ -139,8 +139,7 @@ class Streaming(FastMixture):
         is_named, starts = isinstance(self.init_params, str), []
         if previous is None or (is_named and n_components == self.n_components):
             starts = self._starts(source if is_named else batch, maximizer, columns, stream)
-        own = self.weights_init, self.means_init, self.precisions_init, self.covariance_shape
-        has_free_order = all(part is None for part in own) and not source.is_labelled
+        has_free_order = not (self._numbers_components or source.is_labelled)
         refitter = online.Refitter(source, columns.for_search, has_free_order)
         return refitter.refit(stream, maximizer, previous, starts, shrinkage_strength(self))
 

@@ -1,9 +1,15 @@
-"""Methods that some options rule out."""
+"""Methods and options that other options rule out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from sklearn.base import BaseEstimator
+
+
+def refuse_beside(option: str, others: Mapping[str, object]) -> None:
+    """Raise if any of the ``others``, by name, is in use."""
+    if refused := [name for name, is_used in others.items() if is_used]:
+        raise ValueError(f"{option} does not combine with {' or '.join(refused)}.")
 
 
 class UnavailableError(ValueError, AttributeError):

@@ -172,7 +172,7 @@ def shrinkage_prior(
         target, _ = _target(family.layout, found.counts, _raised_scatter(found, floor()))
         chosen = Shrinkage(np.asarray(strength), target)
     chosen = chosen._replace(strength=np.where(is_plain, 0.0, chosen.strength))
-    row_weight = summary.total_weight / n_rows
+    row_weight = summary.row_weight
     prior = chosen.prior(family.layout, shares.shape[-1], row_weight)
     if is_short.any():
         prior = prior._replace(weight_counts=(is_short * WEIGHT_ROWS * row_weight)[..., None])

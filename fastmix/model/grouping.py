@@ -19,7 +19,7 @@ _MISSING_LABELS = "groups has missing values. Give every row a group."
 def places_in_runs(sizes: Array) -> tuple[Array, Array]:
     """For consecutive runs of these sizes: the run of each element, and its place in that run."""
     run = np.repeat(np.arange(len(sizes)), sizes)
-    return run, np.arange(len(run)) - (sizes.cumsum() - sizes)[run]
+    return run, np.arange(len(run)) - (sizes.cumsum() - sizes).repeat(sizes)
 
 
 def consecutive_ranges(sizes: Array) -> Array:

@@ -57,7 +57,7 @@ class Sample:
         """One problem's rows in memory, in their own dtype, since they are too many to copy."""
         rows, summary = source.rows, source.summary
         assert rows is not None
-        row_weights = np.array([summary.total_weight / summary.effective_size])
+        row_weights = np.array([summary.row_weight])
         weights = None if rows.weights is None else rows.weights / row_weights
         whole = InMemory(rows.replace(sample_weight=weights, labels=None), source.engine)
         return cls(whole, np.array([[0, len(rows.X)]]), row_weights, floor.reshape(1, -1))
