@@ -293,3 +293,13 @@ def test_compat_draws_from_its_background():
 def test_refusals_name_their_cause(call, words):
     with pytest.raises(ValueError, match=words):
         call(groups(300)[0])
+
+
+def test_the_floor_on_a_pile_stays_near_the_columns_own_variance():
+    rng = np.random.default_rng(0)
+    centres = np.array([[0, 0], [8, 0], [0, 8]])[rng.integers(3, size=6000)]
+    rows = centres + rng.normal(size=(6000, 2))
+    pile = (rng.random(6000) < 0.3) * rng.lognormal(size=6000)
+    model = StudentMixture(3, random_state=0).fit(np.c_[rows, pile])
+    assert model.converged_
+    assert model.eigenvalue_floor_[2] < 3 * pile.var()

@@ -35,9 +35,7 @@ class ColumnMeasures:
         family = family_named(covariance_type or self._estimator.covariance_type)
         columns = self._columns
         if getattr(self._estimator, "_explains_outliers", False):
-            # Its components could collapse onto a repeated value, and leave the rest as outliers.
-            has_pile = columns.wide_floor > 2 * columns.floor  # a grid alone gives pi / 2 times
-            columns = columns._replace(floor=np.where(has_pile, columns.wide_floor, columns.floor))
+            columns = columns.for_outliers()
         return columns.floor_for(family.is_scale_free)
 
     def for_search(self, n_components: int | None = None) -> Columns:

@@ -27,6 +27,8 @@ _PILE_CONTRAST = 5
 # The two floors, as multiples of the variance at which a pile is as dense as the other rows.
 # Without the first, EM hands the rows off the pile to one component, and the rest collapse onto it.
 _FINE_PILE, _WIDE_PILE = 0.5, 16.0
+# The same multiple, for the fit of a model that can leave the rows off the pile as outliers.
+_ROBUST_PILE = 2.0
 
 
 class Columns(NamedTuple):
@@ -41,6 +43,11 @@ class Columns(NamedTuple):
 
     def floor_for(self, is_scale_free: bool) -> Array:
         return self.floor if is_scale_free else _common(self.floor, self.is_dead)
+
+    def for_outliers(self) -> "Columns":
+        """For components that could collapse onto a pile, and leave the other rows as outliers."""
+        raised = self.wide_floor * (_ROBUST_PILE / _WIDE_PILE)
+        return self._replace(floor=np.where(raised > 2 * self.floor, raised, self.floor))
 
     def on_grid(self, steps: Array) -> "Columns":
         """For pseudo-rows, given the grid steps of the real rows, or NaN where unknown."""
